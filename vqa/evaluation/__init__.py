@@ -1,0 +1,1 @@
+"""From predictions to a split's scores and files."""

@@ -1,0 +1,1 @@
+"""Frozen image networks and the cache of their grids."""

@@ -1,0 +1,1 @@
+"""Encoders, attention and memory: plain torch modules."""

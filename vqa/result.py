@@ -1,0 +1,30 @@
+"""What a model says about one question."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A stored example that voted for the answer."""
+
+    image: str
+    question: str
+    answer: str
+    similarity: float
+    taught: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    answer: str
+    top: list[tuple[str, float]]  # answers (or the given choices) with probabilities, best first
+    # One map per layer, each summing to 1: [layers, height, width], or [layers, regions] for imported
+    # regions. A grid covers the whole picture. No layers if the model does not look at the picture.
+    attention: np.ndarray
+    words: list[str]  # the question as the encoder read it
+    word_attention: np.ndarray | None = None  # [words]; None if the model does not attend to words
+    unknown_words: list[str] = field(default_factory=list)
+    evidence: list[Evidence] = field(default_factory=list)
+    boxes: np.ndarray | None = None  # [regions, 4] as x1, y1, x2, y2 in fractions of the picture

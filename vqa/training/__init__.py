@@ -1,0 +1,1 @@
+"""Running Lightning's Trainer."""
