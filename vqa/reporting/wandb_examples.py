@@ -1,0 +1,66 @@
+"""A W&B table of validation questions, their answers, and where the model looked."""
+
+from typing import Any
+
+import torch
+import wandb
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.loggers import WandbLogger
+
+from vqa.data.dataset import Dataset
+from vqa.data.example import Example
+from vqa.result import Result
+
+PICTURE_SIZE = (320, 320)
+
+
+class ExampleTable(Callback):
+    """Logs the table once, when training ends."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        datamodule: Any = trainer.datamodule  # type: ignore[attr-defined]
+        if not trainer.is_global_zero or "val" not in datamodule.dataset.splits:
+            return
+        examples, batch = datamodule.sample("val", self.count)
+        was_training = module.training
+        module.eval()
+        with torch.no_grad():
+            results = module.explain(trainer.strategy.batch_to_device(batch))  # type: ignore[operator]
+        module.train(was_training)
+
+        rows = [
+            [
+                example.image,
+                example.question,
+                example.answer,
+                result.answer,
+                result.top[0][1],
+                _pictures(datamodule.dataset, example, result),
+            ]
+            for example, result in zip(examples, results, strict=True)
+        ]
+        columns = ["image", "question", "truth", "answer", "confidence", "attention"]
+        for logger in trainer.loggers:
+            if isinstance(logger, WandbLogger):
+                logger.log_table("examples", columns=columns, data=rows, step=trainer.global_step)
+
+
+def _pictures(dataset: Dataset, example: Example, result: Result) -> list[Any] | None:
+    """One picture per attention layer; none for a blind model, or for features without their images."""
+    from vqa.features.images import open_image
+    from vqa.reporting.figures import overlay
+
+    if len(result.attention) == 0 or (result.attention.ndim == 2 and result.boxes is None):
+        return None
+    path = dataset.image_path(example.image)
+    if not path.is_file():
+        return None
+    image = open_image(path)
+    image.thumbnail(PICTURE_SIZE)
+    return [
+        wandb.Image(overlay(image, weights, result.boxes), caption=f"layer {layer}")
+        for layer, weights in enumerate(result.attention, start=1)
+    ]

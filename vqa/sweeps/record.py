@@ -1,0 +1,70 @@
+"""run.json: what a run was asked to do, where it ran, and how it ended."""
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from vqa.errors import VQAError
+
+FORMAT = 1
+FILE_NAME = "run.json"
+
+# Keys that say how a run is watched or fed, and cannot change what it learns.
+INCIDENTAL_KEYS = ("logger", "cache_dir", "download", "resume")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a finished run reports."""
+
+    score: float | None  # validation accuracy in percent; None without a validation split
+    summary: dict[str, Any]  # the best checkpoint's validation scores, as in metrics.json
+    parameters: int
+    training_seconds: float
+    data_digest: str
+
+
+@dataclass
+class RunRecord:
+    config: dict[str, Any]  # resolved
+    overrides: list[str] = field(default_factory=list)
+    choices: dict[str, str | None] = field(default_factory=dict)  # config group -> option
+    status: Literal["running", "finished", "failed"] = "running"  # a killed run stays "running"
+    started: str = ""
+    provenance: dict[str, Any] = field(default_factory=dict)
+    wandb_id: str | None = None
+    outcome: Outcome | None = None
+    error: str | None = None
+    traceback: str | None = None
+
+    def write(self, folder: Path) -> None:
+        partial = folder / f"{FILE_NAME}.partial"
+        text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2, default=str)
+        partial.write_text(text + "\n", encoding="utf-8")
+        partial.replace(folder / FILE_NAME)
+
+
+def read_record(folder: Path) -> RunRecord | None:
+    """The record in `folder`, or None if no run has started there."""
+    path = folder / FILE_NAME
+    if not path.is_file():
+        return None
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > FORMAT:
+            raise VQAError(f"{path} was written by a newer version of this package. Upgrade to read it.")
+        record = RunRecord(**{key.name: stored[key.name] for key in fields(RunRecord)})
+        if stored["outcome"] is not None:
+            record.outcome = Outcome(**{key.name: stored["outcome"][key.name] for key in fields(Outcome)})
+    except (ValueError, KeyError, TypeError) as error:
+        raise VQAError(
+            f"{path} is damaged or is not a run's record ({type(error).__name__}: {error}). "
+            "Move that folder away, and run its job again."
+        ) from error
+    return record
+
+
+def essential(config: dict[str, Any]) -> dict[str, Any]:
+    """The part of a configuration that decides the result."""
+    return {key: value for key, value in config.items() if key not in INCIDENTAL_KEYS}
