@@ -1,0 +1,5 @@
+_target_: vqa.data.daquar.Daquar
+name: daquar
+train_on: train  # or train+val: no validation, so training runs for fixed epochs
+val_fraction: 0.1  # the share of training images held out for validation
+single_answer: true  # as SAN does; false keeps answers such as "bed, lamp"

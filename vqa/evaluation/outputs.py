@@ -1,0 +1,140 @@
+"""What an evaluation leaves behind: `metrics.json`, `predictions.jsonl`, results files and a table."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from vqa.data.dataset import Dataset
+from vqa.data.example import Example
+from vqa.errors import VQAError
+from vqa.evaluation.matching import match
+from vqa.evaluation.predictions import Prediction, read_predictions
+from vqa.evaluation.scores import Scores, score
+from vqa.evaluation.submissions import write_submissions
+from vqa.evaluation.table import format_table
+from vqa.metrics.answers import answer_key
+
+log = logging.getLogger(__name__)
+
+
+def write_outputs(
+    folder: Path,
+    dataset: Dataset,
+    split: str,
+    examples: Sequence[Example],
+    predictions: Sequence[Prediction],
+    seen: Mapping[str, int] | None = None,
+    classes: Collection[str] | None = None,
+    notes: Mapping[str, int] | None = None,
+) -> Scores | None:
+    """Score a model's predictions and write them out. Gives None for a split without answers."""
+    has_answers = any(example.answer is not None for example in examples)
+    scores = score(dataset, examples, predictions, seen, classes) if has_answers else None
+    summary = scores.summary if scores else {"questions": len(examples)}
+    _write_rows(folder, _rows(dataset, examples, predictions, scores, seen))
+    _report(folder, split, {**summary, **(notes or {})})
+    for path in write_submissions(folder, dataset, split, examples, predictions):
+        print(f"Official results file: {path}")
+    return scores
+
+
+def score_file(folder: Path, dataset: Dataset, split: str, path: str | Path) -> Scores:
+    """Score any system's answers. Every question of the split counts, whatever the file holds."""
+    predictions = read_predictions(path)
+    dataset.require([split], images=False, download=False)
+    examples = dataset.read(split)
+    matching = match(examples, predictions)
+    if all(example.answer is None for example in examples):
+        verdict = matching.describe() or "exactly its ids"
+        raise VQAError(
+            f"The {split} split has no answers to score against; try split=val. {path} has {verdict}."
+        )
+    if len(matching.faults["missing"]) == len(examples):
+        raise VQAError(
+            f"No id in {path} belongs to the {split} split: it has {predictions[0].question_id!r} and the "
+            f"split has {examples[0].question_id!r}. Check data= and split=."
+        )
+    if faults := matching.describe():
+        log.warning(
+            "%s has %s. Extra ids are ignored; questions with no answer or differing ones score 0.",
+            path,
+            faults,
+        )
+    notes = {f"{kind}_ids": len(ids) for kind, ids in matching.faults.items()}
+    if dataset.task == "multiple_choice":
+        choices = {example.question_id: example.choices for example in examples if example.choices}
+        strays = sum(p.answer not in choices.get(p.question_id, [p.answer]) for p in matching.predictions)
+        notes["not_a_choice"] = strays
+
+    seen = _training_counts(dataset)
+    scores = score(dataset, examples, matching.predictions, seen)
+    if Path(path).resolve() != (folder / "predictions.jsonl").resolve():  # never overwrite the input
+        _write_rows(folder, _rows(dataset, examples, matching.predictions, scores, seen))
+    scores = Scores(scores.summary | notes, scores.per_question)
+    _report(folder, split, scores.summary)
+    return scores
+
+
+def _training_counts(dataset: Dataset) -> Counter[str] | None:
+    """None where only the scored split is on disk."""
+    if "train" not in dataset.splits or not all(path.is_file() for path in dataset.files("train")):
+        return None
+    answers = (example.answer for example in dataset.read("train"))
+    return Counter(answer_key(answer, dataset.scoring) for answer in answers if answer is not None)
+
+
+def _rows(
+    dataset: Dataset,
+    examples: Sequence[Example],
+    predictions: Sequence[Prediction],
+    scores: Scores | None,
+    seen: Mapping[str, int] | None,
+) -> Iterator[dict[str, Any]]:
+    """A row per question, so that the mean score is the accuracy. `answer` is null if none was given."""
+    by_id = {prediction.question_id: prediction for prediction in predictions}
+    for index, example in enumerate(examples):
+        prediction = by_id.get(example.question_id)
+        row: dict[str, Any] = {
+            "question_id": example.question_id,
+            "answer": prediction and prediction.answer,
+            "image": example.image,
+            "question": example.question,
+            "confidence": prediction and prediction.confidence,
+        }
+        if prediction and prediction.multiple_choice is not None:
+            row |= {"open_ended": prediction.open_ended, "multiple_choice": prediction.multiple_choice}
+        if scores and example.answer is not None:
+            row |= {
+                "truth": example.answer,
+                "score": scores.per_question[index],
+                "seen": None if seen is None else seen.get(answer_key(example.answer, dataset.scoring), 0),
+                "question_type": example.question_type,
+                "answer_type": example.answer_type,
+            }
+        yield row
+
+
+def _write_rows(folder: Path, rows: Iterable[dict[str, Any]]) -> None:
+    _write(folder / "predictions.jsonl", (json.dumps(row) + "\n" for row in rows))
+
+
+def _report(folder: Path, split: str, summary: Mapping[str, Any]) -> None:
+    _write(folder / "metrics.json", [json.dumps({split: summary}, indent=2) + "\n"])
+    print(format_table(split, summary))
+
+
+def _write(path: Path, pieces: Iterable[str]) -> None:
+    """Write, then rename: sweeps take these files as the sign of a finished run."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("w", encoding="utf-8", newline="\n") as file:
+            file.writelines(pieces)
+        partial.replace(path)
+    except OSError as error:
+        raise VQAError(
+            f"Cannot write {path}: {error.strerror}. Set hydra.run.dir to a writable folder."
+        ) from error
