@@ -1,0 +1,5 @@
+# The patch tokens of facebook/dinov2-small: 14 x 14 x 384.
+name: dinov2_small
+size: 196  # pixels a side; images are resized whole, never cropped
+weights: null  # null: the published ones; a local file or folder; `random`, for tests
+layer: null  # null: the last stage; a number takes an earlier, finer one

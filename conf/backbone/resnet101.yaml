@@ -1,0 +1,5 @@
+# ResNet-101's res5c with torchvision's ImageNet weights, as in MemVQA: 14 x 14 x 2048.
+name: resnet101
+size: 448  # pixels a side; images are resized whole, never cropped
+weights: null  # null: the published ones; a local file or folder; `random`, for tests
+layer: null  # null: the last stage; a number takes an earlier, finer one

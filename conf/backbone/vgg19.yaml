@@ -1,0 +1,5 @@
+# VGG-19's pool5 with torchvision's ImageNet weights: 14 x 14 x 512.
+name: vgg19
+size: 448  # pixels a side; images are resized whole, never cropped
+weights: null  # null: the published ones; a local file or folder; `random`, for tests
+layer: null  # null: the last stage; a number takes an earlier, finer one

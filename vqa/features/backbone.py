@@ -1,0 +1,192 @@
+"""The frozen image network: named in the config, described in checkpoints, loaded only when needed."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from vqa.errors import VQAError
+from vqa.features import recipes
+from vqa.features.files import digest_file, digest_files, digest_value, read_note, write_note
+from vqa.features.grids import GridBatch
+from vqa.features.networks import GridNetwork, build_network
+from vqa.features.recipes import RANDOM, Recipe
+
+IMPORTED = "imported"
+FORMAT = 1
+MIN_SIZE, MAX_SIZE = 16, 2048
+_RECIPE_KEYS = [field.name for field in fields(Recipe)]
+
+
+class Backbone:
+    """Takes the keys of `conf/backbone/*.yaml`. Building one loads nothing."""
+
+    def __init__(
+        self,
+        name: str,
+        size: int | None = None,
+        weights: str | None = None,
+        layer: int | None = None,
+        file: str | Sequence[str] | None = None,
+    ) -> None:
+        if size is not None and (type(size) is not int or not MIN_SIZE <= size <= MAX_SIZE):
+            raise VQAError(
+                f"backbone.size is {size!r}. Give a number of pixels from {MIN_SIZE} to {MAX_SIZE}."
+            )
+        if layer is not None and (type(layer) is not int or layer < 0):
+            raise VQAError(
+                f"backbone.layer is {layer!r}. Give a stage's number from 0, or null for the last."
+            )
+        if (name == IMPORTED) != bool(file):
+            raise VQAError(
+                "Features that you already hold need both backbone=imported and backbone.file=FILE."
+            )
+        if name == IMPORTED and (size, weights, layer) != (None, None, None):
+            raise VQAError("backbone=imported runs no network, so it takes no size, weights or layer.")
+        self.name = str(name)
+        self.size = size
+        self.weights = None if weights is None else str(weights)
+        self.layer = layer
+        paths = [file] if isinstance(file, str | Path) else file or []
+        self.files = [Path(path).expanduser().absolute() for path in paths]
+        self._description: dict[str, Any] | None = None
+        self._is_pinned = False  # to a checkpoint's weights
+        self._network: GridNetwork | None = None
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Any], weights: str | None = None) -> "Backbone":
+        """The backbone that a checkpoint was trained on. `weights` says where its weights are now or,
+        for imported features, which file to read instead."""
+        try:
+            if description["format"] > FORMAT:
+                raise VQAError(
+                    "This checkpoint's backbone is described in a newer format. Upgrade to load it."
+                )
+            source = description["source"] if weights is None else str(weights)
+            if description["name"] == IMPORTED:
+                backbone = cls(IMPORTED, file=source)
+                if weights is not None and not backbone.files[0].exists():
+                    raise VQAError(f"There are no features at {weights}.")
+            else:
+                recipe = Recipe(**{key: description[key] for key in _RECIPE_KEYS})
+                backbone = cls(description["name"], recipe.size, source, recipe.layer)
+            backbone._description = copy.deepcopy({**description, "source": source})
+        except (KeyError, TypeError) as error:
+            raise VQAError(f"This checkpoint's description of its backbone is damaged ({error}).") from error
+        backbone._is_pinned = True
+        return backbone
+
+    @property
+    def needs_images(self) -> bool:
+        return self.name != IMPORTED
+
+    def describe(self) -> dict[str, Any]:
+        """Plain values for a checkpoint. Loads the network, unless `prepare_grids` has been called."""
+        if self._description is None:
+            self.load()
+        assert self._description is not None
+        return copy.deepcopy(self._description)
+
+    def identity(self) -> dict[str, Any]:
+        """What decides the grids' values: not what the network is called or where its weights lie."""
+        description = self.describe()
+        return {key: description[key] for key in ("format", *_RECIPE_KEYS)}
+
+    def load(self, device: str | torch.device = "cpu") -> GridNetwork:
+        if not self.needs_images:
+            raise VQAError(
+                "This model was trained on imported features, so it has no network to read a picture with. "
+                "Score it with vqa-evaluate, on images whose features are in the imported file."
+            )
+        if self._network is None:
+            self._network = self._load_pinned() if self._is_pinned else self._load_named()
+        return self._network.to(device)
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        """The whole picture, resized to uint8 [size, size, 3]."""
+        assert self._description is not None
+        size = self._description["size"]
+        is_bilinear = self._description["interpolation"] == "bilinear"
+        resampling = Image.Resampling.BILINEAR if is_bilinear else Image.Resampling.BICUBIC
+        return np.asarray(image.resize((size, size), resampling))
+
+    def encode(self, images: Sequence[Image.Image], device: str | torch.device = "cpu") -> GridBatch:
+        """The grids of RGB pictures, computed on `device` and returned on the CPU, as the cache gives them."""
+        network = self.load(device)
+        pixels = torch.from_numpy(np.stack([self.pixels(image) for image in images])).to(device)
+        with torch.no_grad(), torch.autocast(pixels.device.type, enabled=False):
+            grids = network(pixels).cpu()
+        return GridBatch(grids.flatten(1, 2), shape=(grids.shape[1], grids.shape[2]))
+
+    def recall(self, cache_dir: Path) -> None:
+        """Take the description that an earlier run noted for these settings, and so load nothing."""
+        if self._description is None:
+            note = read_note(self._note_path(cache_dir))
+            if note.get("format") == FORMAT and note.keys() >= {*_RECIPE_KEYS, "source", "shape", "channels"}:
+                self._description = note
+
+    def remember(self, cache_dir: Path) -> None:
+        if not self._is_pinned and read_note(path := self._note_path(cache_dir)) != self.describe():
+            write_note(path, self.describe())
+
+    def digest_of_lost_files(self) -> str | None:
+        """For a checkpoint whose imported files are gone: their digest, by which the cache still has them."""
+        is_lost = self._is_pinned and not all(path.exists() for path in self.files)
+        return self.describe()["digest"] if is_lost else None
+
+    def describe_imported(self, digest: str, channels: int) -> None:
+        """Record what importing found."""
+        if self._is_pinned and channels != (expected := self.describe()["channels"]):
+            raise VQAError(
+                f"{self.files[0]} has {channels} channels, and the model was trained on {expected}."
+            )
+        self._description = {
+            "format": FORMAT,
+            "name": IMPORTED,
+            "source": [str(path) for path in self.files],
+            "digest": digest,
+            "channels": channels,
+        }
+
+    def _note_path(self, cache_dir: Path) -> Path:
+        local = [self.name] if recipes.is_local(self.name) else []
+        local += [] if self.weights in (None, RANDOM) else [str(self.weights)]
+        paths = [path.absolute() for source in local for path in recipes.local_files(source)]
+        digests = digest_files(paths, cache_dir) if paths else []
+        request = [self.name, self.size, self.layer, self.weights, [str(item) for item in paths + digests]]
+        return cache_dir / "features" / "backbones" / f"{digest_value(request)}.json"
+
+    def _load_named(self) -> GridNetwork:
+        recipe, source = recipes.resolve(self.name, self.size, self.layer, self.weights)
+        network = build_network(recipe, None if source == RANDOM else recipes.weights_file(source))
+        self._description = {
+            "format": FORMAT,
+            "name": self.name,
+            "source": source,
+            **asdict(recipe),
+            "shape": list(network.shape),
+            "channels": network.channels,
+        }
+        return network
+
+    def _load_pinned(self) -> GridNetwork:
+        description = self.describe()
+        recipe = Recipe(**{key: description[key] for key in _RECIPE_KEYS})
+        if recipe.digest == RANDOM:
+            return build_network(recipe, None)
+        path = recipes.weights_file(str(description["source"]))
+        if (found := digest_file(path)) != recipe.digest:
+            raise VQAError(
+                f"{path} is not the {self.name} that this model was trained on: its SHA-256 begins {found}, "
+                f"not {recipe.digest}. Give the original weights' file or folder."
+            )
+        return build_network(recipe, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process loads the network for itself, and must get the same weights."""
+        return self.__dict__ | {"_network": None, "_is_pinned": self._description is not None}

@@ -1,0 +1,108 @@
+"""Digests of files, remembered between runs, and writes that are whole or absent."""
+
+import contextlib
+import hashlib
+import json
+import os
+import time
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+DIGEST_LENGTH = 32  # hexadecimal digits of SHA-256
+_CLOCK_TICK_NS = 2 * 10**9  # the coarsest file systems cannot tell two writes apart within this time
+_FILES_PER_TASK = 64
+
+
+def digest_bytes(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()[:DIGEST_LENGTH]
+
+
+def digest_value(value: Any) -> str:
+    return digest_bytes(json.dumps(value, sort_keys=True).encode())
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
+
+
+def write_atomically(path: Path, data: bytes | memoryview, partial: Path | None = None) -> None:
+    """Write to `partial`, then rename it: a reader, a kill or a full disk never leaves half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial or path.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_note(path: Path) -> dict[str, Any]:
+    """A note only saves work, so one that is absent or damaged is an empty one."""
+    try:
+        note = json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        return {}
+    return note if isinstance(note, dict) else {}
+
+
+def write_note(path: Path, note: dict[str, Any]) -> None:
+    with contextlib.suppress(OSError):  # a read-only cache still serves what it holds
+        write_atomically(path, json.dumps(note).encode())
+
+
+def digest_files(paths: Sequence[Path], cache_dir: Path) -> list[str | OSError]:
+    """Each file's digest, or why it has none. A file is read again only if its size or times changed."""
+    names = [os.fspath(path) for path in paths]
+    folder = Path(os.path.commonprefix(names) + "_").absolute().parent  # noqa: RUF071 - commonpath is slow
+    note_path = cache_dir / "features" / "digests" / f"{digest_value(str(folder))}.json"
+    note = read_note(note_path)
+    settled = time.time_ns() - _CLOCK_TICK_NS
+
+    digests: dict[str, str | OSError] = {}
+    unread: list[tuple[str, str | None]] = []
+    for name in names:
+        try:
+            status = os.stat(name)  # noqa: PTH116 - twice as fast as Path.stat
+        except OSError as error:
+            digests[name] = error
+            continue
+        stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:"
+        known = note.get(name, "")
+        if known.startswith(stamp):
+            digests[name] = known[len(stamp) :]
+        else:
+            unread.append((name, stamp if status.st_ctime_ns < settled else None))
+
+    if unread:
+        for (name, trusted), digest in zip(unread, _read_digests([name for name, _ in unread]), strict=True):
+            digests[name] = digest
+            if trusted and isinstance(digest, str):
+                note[name] = trusted + digest
+        write_note(note_path, note)
+    return [digests[name] for name in names]
+
+
+def _read_digests(names: list[str]) -> list[str | OSError]:
+    def attempt(name: str) -> str | OSError:
+        try:
+            return digest_file(Path(name))
+        except OSError as error:
+            return error
+
+    tasks = [names[start : start + _FILES_PER_TASK] for start in range(0, len(names), _FILES_PER_TASK)]
+    digests: list[str | OSError] = []
+    progress = tqdm(total=len(names), desc="Checking files", unit="file", delay=2, leave=False)
+    with ThreadPoolExecutor(4) as pool, progress:
+        for done in pool.map(lambda task: [attempt(name) for name in task], tasks):
+            digests += done
+            progress.update(len(done))
+    return digests

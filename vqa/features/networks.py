@@ -1,0 +1,199 @@
+"""Builds a recipe's frozen network, which maps pixels to a grid.
+
+A recipe may come from a stranger's checkpoint or repository. So only classes of the installed timm and
+transformers are built, settings that would make them fetch or load something are dropped, and
+weights are read as tensors alone.
+"""
+
+import inspect
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vqa.errors import VQAError
+from vqa.features.recipes import Recipe
+
+_LOADS_SOMETHING = re.compile(
+    r"^_|auto_map|implementation|kernels|quantiz|pretrained|backbone|checkpoint|cache_dir|remote|custom|weights"
+)
+_NOT_A_GRID = {"vit_mae", "timm_wrapper", "timm_backbone"}  # shuffles its patches; use timm's own names
+
+
+class GridNetwork(nn.Module):
+    """uint8 pixels [images, size, size, 3] -> float16 grids [images, height, width, channels]."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, recipe: Recipe, trunk: nn.Module) -> None:
+        super().__init__()
+        self.trunk = trunk
+        self.register_buffer("mean", 255 * torch.tensor(recipe.mean, dtype=torch.float32))
+        self.register_buffer("std", 255 * torch.tensor(recipe.std, dtype=torch.float32))
+        self.eval().requires_grad_(False)
+        _, height, width, self.channels = self(torch.zeros(1, recipe.size, recipe.size, 3)).shape
+        self.shape = (height, width)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # The permutation keeps channels last in memory, where convolutions are fastest.
+        grids = self.trunk(((pixels - self.mean) / self.std).permute(0, 3, 1, 2))
+        largest = torch.finfo(torch.float16).max
+        return grids.clamp(-largest, largest).to(torch.float16).contiguous()
+
+
+def build_network(recipe: Recipe, weights: Path | None) -> GridNetwork:
+    """The network with the weights of that file, or with random ones for `None`."""
+    state = None if weights is None else _read_weights(weights)
+    trunk_class = _TimmTrunk if recipe.library == "timm" else _TransformersTrunk
+    try:
+        with torch.random.fork_rng(devices=[]):  # a run must not depend on whether it had to extract
+            trunk = trunk_class(recipe, state)
+        if state is None:
+            _randomise(trunk)
+        network = GridNetwork(recipe, trunk)
+    except VQAError:
+        raise
+    except Exception as error:  # each architecture has its own way to refuse a size, a layer or a file
+        reason = " ".join(str(error).split())[:200]
+        raise VQAError(
+            f"Cannot run {recipe.architecture} with backbone.size={recipe.size}, "
+            f"backbone.layer={'null' if recipe.layer is None else recipe.layer} and weights "
+            f"{weights or 'random'}: {type(error).__name__}: {reason}"
+        ) from error
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class _TimmTrunk(nn.Module):
+    def __init__(self, recipe: Recipe, state: dict[str, Tensor] | None) -> None:
+        import timm
+
+        super().__init__()
+        if not re.fullmatch(r"\w+", recipe.architecture) or not timm.is_model(recipe.architecture):
+            raise VQAError(f"timm {timm.__version__} has no architecture {recipe.architecture!r}.")
+        arguments = _harmless(recipe.config) | {"num_classes": 0}
+        if getattr(timm.get_pretrained_cfg(recipe.architecture), "fixed_input_size", False):
+            arguments["img_size"] = recipe.size  # timm resamples the position embeddings
+        if recipe.layer is not None:
+            arguments |= {"features_only": True, "out_indices": (recipe.layer,)}
+        self.is_cut = recipe.layer is not None
+        self.model = timm.create_model(
+            recipe.architecture,
+            pretrained=state is not None,
+            pretrained_cfg_overlay={"state_dict": state, "custom_load": False},
+            **arguments,
+        )
+        if recipe.architecture.startswith("vgg") and not self.is_cut:
+            self.model.pre_logits = nn.Identity()  # 480 MB that come after pool5
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        features = self.model(pixels)[0] if self.is_cut else self.model.forward_features(pixels)
+        if features.ndim == 3:
+            return _patches(features[:, getattr(self.model, "num_prefix_tokens", 0) :])
+        layout = getattr(self.model, "output_fmt", "NCHW")
+        return features if layout == "NHWC" else features.permute(0, 2, 3, 1)
+
+
+class _TransformersTrunk(nn.Module):
+    def __init__(self, recipe: Recipe, state: dict[str, Tensor] | None) -> None:
+        import transformers
+
+        super().__init__()
+        if recipe.architecture not in transformers.CONFIG_MAPPING:
+            raise VQAError(
+                f"transformers {transformers.__version__} has no architecture {recipe.architecture!r}, "
+                "and code from a model's repository is never run. Choose another backbone."
+            )
+        refusal = VQAError(f"{recipe.architecture} does not give a grid of patches. Choose another backbone.")
+        if recipe.architecture in _NOT_A_GRID or "detr" in recipe.architecture:
+            raise refusal
+        config = transformers.CONFIG_MAPPING[recipe.architecture](**_harmless(recipe.config))
+        config = getattr(config, "vision_config", config)
+        if config.model_type in _NOT_A_GRID or type(config) not in transformers.MODEL_MAPPING:
+            raise refusal
+        model_class = transformers.MODEL_MAPPING[type(config)]
+        parameters = inspect.signature(model_class.forward).parameters
+        if "pixel_values" not in parameters or getattr(config, "is_encoder_decoder", False):
+            raise refusal
+
+        self.model = model_class(config) if state is None else _load(model_class, config, state)
+        self.layer = recipe.layer
+        patch = getattr(config, "patch_size", None)
+        self.widest = recipe.size // patch if isinstance(patch, int) else None
+        self.options = {"output_hidden_states": self.layer is not None}
+        if "interpolate_pos_encoding" in parameters:
+            self.options["interpolate_pos_encoding"] = True
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        output = self.model(pixel_values=pixels, **self.options)
+        features = output.last_hidden_state if self.layer is None else output.hidden_states[self.layer]
+        return _patches(features, self.widest) if features.ndim == 3 else features.permute(0, 2, 3, 1)
+
+
+def _load(model_class: Any, config: Any, state: dict[str, Tensor]) -> nn.Module:
+    from transformers.utils import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()  # it would list every weight of an unused head or text tower
+    logging.disable_progress_bar()
+    try:
+        model, report = model_class.from_pretrained(
+            None, config=config, state_dict=state, dtype=torch.float32, output_loading_info=True
+        )
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+    # transformers fills what is missing with random values. Only the pooler, after the grid, may be.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise ValueError(f"the file lacks {len(missing)} of the network's weights, such as {missing[0]}")
+    return model
+
+
+def _patches(tokens: Tensor, widest: int | None = None) -> Tensor:
+    """[images, tokens, channels] -> [images, side, side, channels], less leading class and register tokens."""
+    side = min(math.isqrt(tokens.shape[1]), widest or tokens.shape[1])
+    return tokens[:, -side * side :].unflatten(1, (side, side))
+
+
+def _harmless(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _harmless(item) for key, item in value.items() if not _LOADS_SOMETHING.search(str(key))}
+    return [_harmless(item) for item in value] if isinstance(value, list) else value
+
+
+def _read_weights(path: Path) -> dict[str, Tensor]:
+    from safetensors.torch import load_file
+
+    try:
+        if path.suffix == ".safetensors":
+            state = load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        state = state.get("state_dict", state.get("model", state))
+        tensors = {
+            key.removeprefix("module."): value for key, value in state.items() if torch.is_tensor(value)
+        }
+    except Exception as error:  # truncation and foreign pickles each raise their own type
+        raise VQAError(
+            f"{path} is truncated or holds more than tensors. Give a state dict (.safetensors, .pth or .bin)."
+        ) from error
+    if not tensors:
+        raise VQAError(f"{path} holds no weights. Give a state dict (.safetensors, .pth or .bin).")
+    return tensors
+
+
+@torch.no_grad()
+def _randomise(trunk: nn.Module) -> None:
+    """Weights that are the same on every machine: NumPy promises never to change this generator."""
+    generator = np.random.RandomState(0)
+    for name, parameter in trunk.named_parameters():
+        if parameter.ndim > 1:
+            bound = math.sqrt(3 / parameter[0].numel())  # variance 1 / fan-in keeps deep networks in float16
+            parameter.copy_(torch.from_numpy(generator.uniform(-bound, bound, parameter.shape)))
+        else:
+            parameter.fill_(0 if name.endswith("bias") else 1)

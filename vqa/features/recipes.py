@@ -1,0 +1,208 @@
+"""From a backbone's name to its recipe (architecture and preprocessing) and its weights file."""
+
+import json
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from vqa.errors import VQAError
+from vqa.features.files import digest_file
+
+RANDOM = "random"
+HUB = "hf-hub:"
+CNN_SIZE = 448  # both papers; 14 x 14 regions at a stride of 32
+GRID_SIDE = 14
+IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+CONFIG_FILES = ("config.json", "preprocessor_config.json")
+
+_TIMM_NAMES = {
+    "vgg16": "vgg16.tv_in1k",
+    "vgg19": "vgg19.tv_in1k",
+    "resnet101": "resnet101.tv_in1k",
+    "resnet50": "resnet50.a1_in1k",
+    "resnet18": "resnet18.a1_in1k",
+}
+# These say nothing about the image network; labels alone can be megabytes.
+_IRRELEVANT = {"id2label", "label2id", "text_config", "architectures", "transformers_version", "model_type"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a grid's values besides the image. Plain data: checkpoints and shards hold it."""
+
+    library: str  # "timm" or "transformers"
+    architecture: str
+    config: dict[str, Any] = field(default_factory=dict)
+    size: int = CNN_SIZE
+    layer: int | None = None
+    mean: list[float] = field(default_factory=lambda: IMAGENET_MEAN)
+    std: list[float] = field(default_factory=lambda: IMAGENET_STD)
+    interpolation: str = "bicubic"
+    digest: str = RANDOM  # of the weights file
+
+
+_DINOV2_SMALL = Recipe(
+    "transformers",
+    "dinov2",
+    {
+        "hidden_size": 384,
+        "num_hidden_layers": 12,
+        "num_attention_heads": 6,
+        "patch_size": 14,
+        "image_size": 518,
+    },
+    size=196,
+)
+
+
+def resolve(name: str, size: int | None, layer: int | None, weights: str | None) -> tuple[Recipe, str]:
+    """The recipe, and the source of its weights: `random`, `hf-hub:OWNER/NAME` or a local path."""
+    local = None if weights in (None, RANDOM) else Path(str(weights)).expanduser()
+    if local is not None:
+        weights_file(str(local))  # a mistyped path is reported before anything is fetched
+    source: str | None
+    if name == "dinov2_small":
+        recipe, source = _DINOV2_SMALL, HUB + "facebook/dinov2-small"
+    elif name.startswith(HUB):
+        has_config = local is not None and (_folder_of(local) / "config.json").is_file()
+        recipe, source = _from_config(str(local) if has_config else name), name
+    elif is_local(name):
+        path = Path(name).expanduser().absolute()
+        recipe, source = _from_local(path), str(path)
+    else:
+        recipe, source = _from_timm(_TIMM_NAMES.get(name, name))
+
+    source = str(local.absolute()) if local else weights or source
+    if source is None:
+        raise VQAError(f"timm has no pretrained weights for {name} on the hub. Give backbone.weights=FILE.")
+    digest = RANDOM if source == RANDOM else digest_file(weights_file(source))
+    return replace(recipe, size=size or recipe.size, layer=layer, digest=digest), source
+
+
+def is_local(name: str) -> bool:
+    """Whether a name is a path. A stray folder that is called `resnet50` does not replace the network."""
+    if name.startswith(HUB) or name in _TIMM_NAMES or name == "dinov2_small":
+        return False
+    return Path(name).expanduser().exists()
+
+
+def local_files(source: str) -> list[Path]:
+    """The files that a backbone with local weights depends on."""
+    file = weights_file(source)
+    return [file, *(file.parent / name for name in CONFIG_FILES if (file.parent / name).is_file())]
+
+
+def weights_file(source: str) -> Path:
+    path = Path(source).expanduser()
+    if not source.startswith(HUB) and not path.is_dir():
+        if not path.is_file():
+            raise VQAError(f"The backbone's weights are not at {path}. Give their file or folder.")
+        return path
+    if (found := _find(source, *WEIGHT_FILES)) is None:
+        raise VQAError(f"{source} has neither {' nor '.join(WEIGHT_FILES)}. Give backbone.weights=FILE.")
+    return found
+
+
+def _folder_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
+
+
+def _find(source: str, *names: str) -> Path | None:
+    """The first of these files that a folder or a hub repository has. A downloaded one needs no network."""
+    if not source.startswith(HUB):
+        folder = _folder_of(Path(source).expanduser())
+        return next((folder / name for name in names if (folder / name).is_file()), None)
+
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    repository, _, revision = source.removeprefix(HUB).partition("@")
+    for name in names:
+        try:
+            cached = try_to_load_from_cache(repository, name, revision=revision or None)
+            if cached is None:
+                return Path(hf_hub_download(repository, name, revision=revision or None))
+            if isinstance(cached, str):  # anything else marks a file known not to exist
+                return Path(cached)
+        except RemoteEntryNotFoundError:
+            continue
+        except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
+            reason = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise VQAError(
+                f"Cannot get {name} of {repository} from the Hugging Face hub: {reason}\n"
+                "Check the name and the connection, or download the weights and give backbone.weights=PATH."
+            ) from error
+    return None
+
+
+def _read_config(source: str, name: str) -> dict[str, Any]:
+    path = _find(source, name)
+    try:
+        return {} if path is None else dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise VQAError(f"{path} is not a JSON object ({error}). Download it again.") from error
+
+
+def _from_timm(name: str) -> tuple[Recipe, str | None]:
+    import timm
+
+    try:
+        settings = timm.get_pretrained_cfg(name)
+    except RuntimeError:  # a known architecture with an unknown tag
+        settings = None
+    if settings is None:
+        hint = f" For a model on the hub, write {HUB}{name}." if name.count("/") == 1 else ""
+        raise VQAError(
+            f"backbone={name} is no file, no timm model and none of "
+            f"{', '.join(_TIMM_NAMES)}, dinov2_small, imported.{hint}"
+        )
+    source = HUB + settings.hf_hub_id if settings.hf_hub_id else None
+    return _timm_recipe(name.partition(".")[0], settings.to_dict(), {}), source
+
+
+def _timm_recipe(architecture: str, settings: dict[str, Any], arguments: dict[str, Any]) -> Recipe:
+    return Recipe(
+        "timm",
+        architecture,
+        arguments,
+        size=settings["input_size"][-1] if settings.get("fixed_input_size") else CNN_SIZE,
+        mean=list(settings.get("mean", IMAGENET_MEAN)),
+        std=list(settings.get("std", IMAGENET_STD)),
+        interpolation="bilinear" if settings.get("interpolation") == "bilinear" else "bicubic",
+    )
+
+
+def _from_local(path: Path) -> Recipe:
+    if path.is_dir() or (path.parent / "config.json").is_file():
+        return _from_config(str(path))
+    architecture = re.split(r"[-.]", path.name)[0]  # torchvision saves resnet50-0676ba61.pth
+    try:
+        return _from_timm(_TIMM_NAMES.get(architecture, architecture))[0]
+    except VQAError:
+        raise VQAError(
+            f"{path} does not say which network it is for. Name both, as in "
+            f"backbone=resnet50 backbone.weights={path}"
+        ) from None
+
+
+def _from_config(source: str) -> Recipe:
+    config = _read_config(source, "config.json")
+    if "architecture" in config:
+        settings = config.get("pretrained_cfg", config)
+        return _timm_recipe(config["architecture"], settings, config.get("model_args") or {})
+    if "model_type" not in config:
+        raise VQAError(f"{source} has no config.json of timm or transformers, so its network is unknown.")
+    processor = _read_config(source, "preprocessor_config.json")
+    vision = config.get("vision_config", config)
+    patch = None if "depths" in vision else vision.get("patch_size")  # staged networks have a stride of 32
+    return Recipe(
+        "transformers",
+        config["model_type"],
+        {key: value for key, value in config.items() if key not in _IRRELEVANT and not key.startswith("_")},
+        size=GRID_SIDE * patch if isinstance(patch, int) else CNN_SIZE,
+        mean=processor.get("image_mean") or IMAGENET_MEAN,
+        std=processor.get("image_std") or IMAGENET_STD,
+        interpolation="bilinear" if processor.get("resample") == 2 else "bicubic",
+    )

@@ -1,0 +1,148 @@
+"""One backbone's folder of shards: what it holds, who is adding what, and whether it is sound."""
+
+import shutil
+import uuid
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock, Timeout
+from tqdm import tqdm
+
+from vqa.errors import VQAError
+from vqa.features.files import digest_value
+from vqa.features.grids import Grids, Place
+from vqa.features.shards import DamagedShard, Shard, is_intact, open_shard
+
+SHARD_IMAGES = 256  # a shard ends at whichever of these two comes first
+SHARD_BYTES = 256 * 2**20
+_HEADROOM = 1.02  # for HDF5's own records
+
+
+@dataclass
+class Claim:
+    """Images that one process has undertaken to extract. Its lock dies with the process."""
+
+    keys: list[str]
+    path: Path
+    lock: BaseFileLock
+
+    @property
+    def partial(self) -> Path:
+        return self.path.with_suffix(".partial")
+
+
+class Store:
+    def __init__(self, cache_dir: Path, made_by: Mapping[str, Any]) -> None:
+        self.made_by = dict(made_by)
+        label = "".join(letter for letter in made_by["architecture"] if letter.isalnum() or letter == "_")
+        self.folder = cache_dir.absolute() / "features" / f"{label}-{digest_value(self.made_by)[:16]}"
+        self._work = self.folder / "in-progress"
+        self._shards: dict[str, Shard] = {}
+        self._places: dict[str, Place] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._places
+
+    def refresh(self) -> "Store":
+        """Take in the shards that have appeared since the last look."""
+        for path in self._paths():
+            if path.name not in self._shards:
+                shard, keys, offsets = open_shard(path, self.made_by)
+                number = len(self._shards)
+                self._shards[path.name] = shard
+                for key, (start, end) in zip(keys, pairwise(offsets), strict=True):
+                    self._places[key] = Place(number, start, end - start)
+        return self
+
+    def grids(self, keys: Mapping[str, str], skipped: Sequence[str] = ()) -> Grids:
+        """A reader for the images of `keys` (image name -> key), in that order."""
+        places = [self._places[key] for key in keys.values()]
+        return Grids(list(keys), places, list(self._shards.values()), skipped)
+
+    def size_on_disk(self) -> int:
+        return sum(path.stat().st_size for path in self._paths())
+
+    def require_space(self, needed: int) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        free = shutil.disk_usage(self.folder).free
+        if free < needed * _HEADROOM:
+            raise VQAError(
+                f"These features need {in_units(needed * _HEADROOM)}, and {self.folder} has {in_units(free)} "
+                "free. Make room, set cache_dir= to a larger disk, or choose a smaller backbone.size."
+            )
+
+    def lock(self) -> BaseFileLock:
+        self._work.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._work / "store.lock")
+
+    def claim(self, queue: deque[str], limit: int) -> Claim | None:
+        """Take up to `limit` keys off `queue` that are neither stored nor claimed by a live process."""
+        with self.lock():
+            taken = self._claimed()
+            self.refresh()  # second, since a claim is released only after its shard has appeared
+            keys: list[str] = []
+            while queue and len(keys) < limit:
+                key = queue.popleft()
+                if key not in taken and key not in self:
+                    keys.append(key)
+            if not keys:
+                return None
+            path = self._work / f"{uuid.uuid4().hex}.claim"
+            lock = FileLock(path.with_suffix(".lock"), thread_local=False)  # the writer's thread releases it
+            path.write_text("\n".join(keys), encoding="utf-8")
+            lock.acquire()
+            return Claim(keys, path, lock)
+
+    def release(self, claim: Claim) -> None:
+        with self.lock():
+            claim.lock.release()
+            _discard(claim.path)
+
+    def verify(self, repair: bool) -> int:
+        """Read every byte, and refuse or (with `repair`) delete damaged shards. Returns their number."""
+        paths = tqdm(self._paths(), desc="Verifying", unit="shard", delay=2, leave=False)
+        damaged = [path for path in paths if not self._is_sound(path)]
+        if damaged and not repair:
+            raise DamagedShard(damaged, "these shards are not as they were written")
+        for path in damaged:
+            path.unlink(missing_ok=True)
+        return len(damaged)
+
+    def _is_sound(self, path: Path) -> bool:
+        try:
+            open_shard(path, self.made_by)
+        except DamagedShard:
+            return False
+        except VQAError:  # a newer format, unless it is the version number that was altered
+            if is_intact(path):
+                raise
+        return is_intact(path)
+
+    def _paths(self) -> list[Path]:
+        return sorted(self.folder.glob("[!.]*.h5"))  # copying from macOS leaves ._NAME beside each file
+
+    def _claimed(self) -> set[str]:
+        """The keys that live processes have claimed. Clears away what dead ones left."""
+        keys: set[str] = set()
+        for path in list(self._work.glob("*.claim")):
+            try:
+                with FileLock(path.with_suffix(".lock"), timeout=0):
+                    pass
+            except Timeout:
+                keys.update(path.read_text(encoding="utf-8").split())
+            else:
+                _discard(path)
+        return keys
+
+
+def _discard(claim: Path) -> None:
+    for suffix in (".partial", ".lock", ".claim"):
+        claim.with_suffix(suffix).unlink(missing_ok=True)
+
+
+def in_units(size: float) -> str:
+    return tqdm.format_sizeof(size, "B")

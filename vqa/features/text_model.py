@@ -1,0 +1,141 @@
+"""The frozen sentence encoder, and the cache of what it makes of a split's text."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+from tqdm import tqdm
+
+from vqa.data.text import tokenize
+from vqa.errors import VQAError
+from vqa.files import replacing
+
+CHUNK = 256  # texts a forward pass
+
+
+class TextModel:
+    """A Hugging Face encoder, by name or folder. Loads on first use, and never runs a repository's code."""
+
+    def __init__(self, name: str, digest: str | None = None) -> None:
+        self.name, self.digest = name, digest
+
+    def describe(self, cache_dir: Path) -> dict[str, Any]:
+        """Its name, digest and width. A hub model's are kept in the cache, so later jobs need no network."""
+        note = cache_dir / "text" / f"{hashlib.sha256(self.name.encode()).hexdigest()[:16]}.json"
+        if Path(self.name).exists():
+            return self._description(str(Path(self.name).resolve()))
+        if not note.exists():
+            with replacing(note) as temporary:
+                temporary.write_text(json.dumps(self._description(self.name)), encoding="utf-8")
+        return json.loads(note.read_text(encoding="utf-8"))
+
+    def word_states(self, questions: Sequence[Sequence[str]]) -> np.ndarray:
+        """[all the questions' words in a row, width]. A word's state is the mean of its pieces'."""
+        return np.concatenate(list(self._word_states(questions)))
+
+    def vectors(self, texts: Sequence[str]) -> np.ndarray:
+        """[texts, width], of unit length. `Two.` and `two`, or `coffee_table` and `coffee table`, agree."""
+        words = [tokenize(text[:200].replace("_", " ")) or [text[:200] or "?"] for text in texts]
+        vectors = []
+        for start in range(0, len(words), CHUNK):
+            states, encoding = self._forward(words[start : start + CHUNK])
+            pooled = (states * encoding["attention_mask"][..., None]).sum(1)
+            vectors.append(torch.nn.functional.normalize(pooled, dim=-1).half().numpy())
+        return np.concatenate(vectors)
+
+    def cached_word_states(self, texts: Sequence[str], cache_dir: Path) -> Path:
+        def write(path: Path) -> None:
+            questions = [tokenize(text) or ["?"] for text in texts]
+            shape = (sum(map(len, questions)), self._loaded[1].config.hidden_size)
+            states, row = np.lib.format.open_memmap(path, "w+", np.float16, shape), 0
+            chunks = self._word_states(questions)
+            for chunk in tqdm(chunks, "Reading questions", total=-(-len(texts) // CHUNK), leave=False):
+                states[row : row + len(chunk)] = chunk
+                row += len(chunk)
+            states.flush()
+
+        return self._cached("words", texts, cache_dir, write)
+
+    def cached_vectors(self, texts: Sequence[str], cache_dir: Path) -> np.ndarray:
+        def write(path: Path) -> None:
+            with path.open("wb") as file:
+                np.save(file, self.vectors(texts))
+
+        return np.load(self._cached("vectors", texts, cache_dir, write))
+
+    def _cached(
+        self, kind: str, texts: Sequence[str], cache_dir: Path, write: Callable[[Path], None]
+    ) -> Path:
+        assert self.digest is not None
+        tokeniser = (Path(__file__).parents[1] / "data" / "text.py").read_bytes()
+        name = hashlib.sha256(tokeniser + json.dumps([self.digest, kind, list(texts)]).encode()).hexdigest()
+        path = cache_dir / "text" / f"{name[:32]}.npy"
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if not path.exists():
+                    with replacing(path) as temporary:
+                        write(temporary)
+        return path
+
+    def _word_states(self, questions: Sequence[Sequence[str]]) -> Iterator[np.ndarray]:
+        for start in range(0, len(questions), CHUNK):
+            chunk = questions[start : start + CHUNK]
+            states, encoding = self._forward(chunk)
+            owners = [
+                [-1 if word is None else word for word in encoding.word_ids(i)] for i in range(len(chunk))
+            ]
+            lengths = torch.tensor([len(words) for words in chunk])
+            positions = torch.arange(int(lengths.max()))
+            pieces = (torch.tensor(owners)[:, None] == positions[:, None]).float()  # [Q, words, pieces]
+            words = pieces @ states / pieces.sum(-1, keepdim=True).clamp(min=1)
+            yield words[positions < lengths[:, None]].half().numpy()
+
+    @torch.no_grad()
+    def _forward(self, questions: Sequence[Sequence[str]]) -> tuple[torch.Tensor, Any]:
+        tokenizer, model, _ = self._loaded
+        encoding = tokenizer(
+            [list(words) for words in questions],
+            is_split_into_words=True,
+            padding=True,
+            truncation=True,
+            return_tensors="pt",
+        )
+        return model(**encoding).last_hidden_state, encoding
+
+    def _description(self, name: str) -> dict[str, Any]:
+        _, model, digest = self._loaded
+        return {"name": name, "digest": digest, "width": model.config.hidden_size}
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any, str]:
+        from transformers import AutoModel, AutoTokenizer
+
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(
+                    0
+                )  # a layer that the file lacks must not alter the digest
+                model = AutoModel.from_pretrained(
+                    self.name, trust_remote_code=False, use_safetensors=True, dtype=torch.float32
+                )
+        except (OSError, ValueError) as error:
+            raise VQAError(
+                f"Cannot load the text model {self.name}: {str(error).splitlines()[0]}\n"
+                "Name a Hugging Face encoder with safetensors weights, or a folder that holds one."
+            ) from None
+        digest = hashlib.sha256()
+        for _, weights in sorted(model.named_parameters()):
+            digest.update(weights.detach().numpy().tobytes())
+        if self.digest not in (None, digest.hexdigest()):
+            raise VQAError(
+                f"{self.name} does not have the weights that the checkpoint or cache was made with."
+            )
+        return tokenizer, model.eval(), digest.hexdigest()
