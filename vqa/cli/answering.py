@@ -1,0 +1,50 @@
+"""What `vqa-ask`, `vqa-teach` and `vqa-serve` share: the options that open a checkpoint."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vqa.errors import VQAError
+
+if TYPE_CHECKING:
+    from vqa.answerer import Answerer
+
+
+def checkpoint_parser(command: str, description: str, examples: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=command,
+        description=description,
+        epilog=f"Examples:\n{examples}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # an abbreviation would break when a later flag shares its start
+    )
+    parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT", help="a run's checkpoints/best.ckpt")
+    loading = parser.add_argument_group("loading the checkpoint")
+    loading.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda:1, mps, ...")
+    loading.add_argument(
+        "--trust", action="store_true", help="build classes from outside this package, which runs their code"
+    )
+    loading.add_argument("--backbone-weights", metavar="PATH", help="a local copy of the image network")
+    loading.add_argument("--encoder-weights", metavar="PATH", help="a local copy of the sentence encoder")
+    return parser
+
+
+def load_answerer(options: argparse.Namespace) -> "Answerer":
+    from vqa.answerer import Answerer
+
+    return Answerer.load(
+        options.checkpoint,
+        device=options.device,
+        trust=options.trust,
+        backbone_weights=options.backbone_weights,
+        encoder_weights=options.encoder_weights,
+    )
+
+
+def check_output(out: Path, checkpoint: Path) -> None:
+    """Refuse, before anything is taught, a destination that is the original or cannot hold a file."""
+    if out.is_dir():
+        raise VQAError(f"--out {out} is a folder. Name a file, such as {out / 'taught.ckpt'}.")
+    if out.exists() and checkpoint.exists() and out.samefile(checkpoint):
+        raise VQAError(f"--out {out} is the original checkpoint, which is never changed. Name a new file.")
+    out.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,83 @@
+"""`vqa-ask`: questions about one picture."""
+
+import argparse
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vqa.cli.answering import checkpoint_parser, load_answerer
+from vqa.cli.errors import friendly_errors
+
+if TYPE_CHECKING:
+    from vqa.result import Result
+
+EXAMPLES = """\
+  vqa-ask best.ckpt kitchen.jpg "What is on the table?"
+  vqa-ask best.ckpt kitchen.jpg "What is on the table?" --figure attention.png
+  vqa-ask best.ckpt kitchen.jpg "How many chairs are there?" "What color is the wall?" --json
+  vqa-ask best.ckpt kitchen.jpg "What is on the table?" --choices "a bowl" "a laptop" flowers
+"""
+
+
+@friendly_errors
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parse(arguments)
+
+    from vqa.features.images import open_image
+
+    image = open_image(options.image)
+    if options.figure:
+        from vqa.reporting.figures import check_figure_path, save_figure
+
+        check_figure_path(options.figure)
+    results = load_answerer(options).ask(image, options.questions, choices=options.choices, top=options.top)
+    for number, (question, result) in enumerate(zip(options.questions, results, strict=True), start=1):
+        print(_as_json(question, result) if options.json else _as_text(question, result))
+        if options.figure:
+            path = options.figure
+            if len(results) > 1:
+                path = path.with_stem(f"{path.stem}-{number}")
+            save_figure(path, image, question, result)
+            if not options.json:
+                print(f"Figure: {path}")
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = checkpoint_parser("vqa-ask", "Ask a trained model about a picture.", EXAMPLES)
+    parser.add_argument("image", type=Path, metavar="IMAGE", help="the picture")
+    parser.add_argument("questions", nargs="+", metavar="QUESTION", help="one or more, each in quotes")
+    parser.add_argument("--choices", nargs="+", metavar="ANSWER", help="pick among these answers only")
+    parser.add_argument("--top", type=int, default=5, metavar="N", help="answers to list (default 5)")
+    parser.add_argument("--json", action="store_true", help="print one line of JSON for each question")
+    parser.add_argument(
+        "--figure",
+        type=Path,
+        metavar="FILE",
+        help="draw the attention (.png, .jpg, .pdf, .svg); several questions give FILE-1, FILE-2, ...",
+    )
+    options = parser.parse_intermixed_args(arguments)
+    if options.top < 1:
+        parser.error("--top must be 1 or more")
+    if len(options.questions) > 1 and all(word.isascii() and " " not in word for word in options.questions):
+        parser.error(f'put the question in quotes: "{" ".join(options.questions)}"')
+    return options
+
+
+def _as_json(question: str, result: "Result") -> str:
+    fields = {"question": question, **dataclasses.asdict(result)}
+    return json.dumps(fields, default=lambda array: array.tolist())
+
+
+def _as_text(question: str, result: "Result") -> str:
+    lines = [f"Question: {question}", f"Answer: {result.answer}"]
+    lines += [f"  {probability:6.1%}  {answer}" for answer, probability in result.top]
+    if result.unknown_words:
+        lines.append(f"Unknown words: {', '.join(result.unknown_words)}")
+    if result.evidence:
+        lines.append("Evidence:")
+    for stored in result.evidence:
+        source = f"{stored.image}, taught" if stored.taught else stored.image
+        lines.append(f"  {stored.similarity:6.2f}  {stored.question} -> {stored.answer} ({source})")
+    return "\n".join(lines)

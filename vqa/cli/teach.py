@@ -1,0 +1,108 @@
+"""`vqa-teach`: a copy of a checkpoint that knows more examples, or fewer."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from vqa.cli.answering import check_output, checkpoint_parser, load_answerer
+from vqa.cli.errors import friendly_errors
+from vqa.errors import VQAError
+
+EXAMPLES = """\
+  vqa-teach best.ckpt lessons.csv --out taught.ckpt
+  vqa-teach best.ckpt "Site visit.xlsx" --images photos --column image=Photo --out taught.ckpt
+  vqa-teach taught.ckpt --forget samovar --out fewer.ckpt
+"""
+
+_LISTED = 10  # faults named in one message
+
+
+@friendly_errors
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parse(arguments)
+    lessons = _read_lessons(options) if options.file else []
+    check_output(options.out, options.checkpoint)
+    answerer = load_answerer(options)
+    for answer in options.forget:  # first, so that one command can replace an answer's examples
+        forgotten = answerer.forget(answer=answer)
+        if not forgotten:
+            raise VQAError(f"No stored example has the answer {answer!r}. Nothing was written.")
+        print(f"Examples forgotten for {answer!r}: {forgotten:,}")
+    if lessons:
+        answerer.teach_many(lessons)
+        print(f"Examples taught: {len(lessons):,}")
+    answerer.save(options.out)
+    print(f"Saved to {options.out}")
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    description = "Store examples in a model's exemplar memory, or remove them, without training."
+    parser = checkpoint_parser("vqa-teach", description, EXAMPLES)
+    parser.add_argument(
+        "file",
+        type=Path,
+        nargs="?",
+        metavar="FILE",
+        help="CSV, TSV, JSON, JSON Lines or xlsx with the columns image, question and answer",
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="NEW", help="the checkpoint to write")
+    parser.add_argument(
+        "--forget", action="append", default=[], metavar="ANSWER", help="remove this answer's examples"
+    )
+    table = parser.add_argument_group("reading FILE")
+    table.add_argument("--images", type=Path, metavar="DIR", help="the pictures' folder (default: FILE's)")
+    table.add_argument(
+        "--column",
+        type=_renaming,
+        action="append",
+        default=[],
+        metavar="ROLE=NAME",
+        help="a column's header, such as image=Photo",
+    )
+    table.add_argument("--encoding", default="utf-8", help="default: utf-8")
+    table.add_argument("--sheet", metavar="NAME", help="the workbook's sheet")
+    table.add_argument("--separator", metavar="TEXT", help="what parts several answers in one cell")
+    options = parser.parse_intermixed_args(arguments)
+    if not options.file and not options.forget:
+        parser.error("give a FILE to teach, or an answer to --forget")
+    return options
+
+
+def _renaming(text: str) -> tuple[str, str]:
+    role, _, name = text.partition("=")
+    if not name:
+        raise argparse.ArgumentTypeError("write it as ROLE=NAME, such as image=Photo")
+    return role, name
+
+
+def _read_lessons(options: argparse.Namespace) -> list[tuple[Path, str, str]]:
+    from vqa.data.custom import read_examples
+    from vqa.data.image_folder import ImageFolder
+
+    try:
+        examples = read_examples(
+            options.file,
+            dict(options.column),
+            encoding=options.encoding,
+            sheet=options.sheet,
+            separator=options.separator,
+        )
+    except VQAError as error:  # its advice names vqa-train's keys, which are flags here
+        advice = str(error).replace("data.columns.", "--column ")
+        raise VQAError(re.sub(r"\bdata\.(encoding|sheet|separator)\b", r"--\1", advice)) from None
+
+    if unanswered := [f"{example.image}: {example.question}" for example in examples if not example.answer]:
+        advice = "Fill them in, or name their column with --column answer=NAME."
+        raise VQAError(f"These questions of {options.file} have no answer. {advice}{_listed(unanswered)}")
+    folder = ImageFolder(options.images or options.file.parent)
+    pictures = {example.image: folder.find(example.image) for example in examples}
+    if missing := [image for image, path in pictures.items() if not path.is_file()]:
+        advice = "Name their folder with --images DIR."
+        raise VQAError(f"These pictures are not in {folder.root.absolute()}. {advice}{_listed(missing)}")
+    return [(pictures[example.image], example.question, example.answer or "") for example in examples]
+
+
+def _listed(faults: Sequence[str]) -> str:
+    rest = [f"and {len(faults) - _LISTED:,} more"] if len(faults) > _LISTED else []
+    return "".join(f"\n  {fault}" for fault in [*faults[:_LISTED], *rest])
