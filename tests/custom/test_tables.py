@@ -38,6 +38,9 @@ SAME = {
     "windows-paths.csv": CSV.replace("rooms/", ".\\rooms\\"),
     "spaces.csv": CSV.replace("jpg,", "jpg, ").replace(",2", ", 2 "),
     "trailing-commas.csv": CSV.replace("\n", ",,\n"),
+    "trailing-comma-on-rows.csv": "image,question,answer\n" + BODY.replace("\n", ",\n"),
+    "lookalikes.csv": CSV.replace("é", "e\u0301").replace("How ", "How\u00a0"),
+    "float-ids.csv": "question_id,image,question,answer\n0.0," + BODY.replace("b.png", "1.0,b.png"),
     "index.csv": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CSV.splitlines())),
     "joined.csv": CSV.replace("b.png", "image,question,answer\nb.png"),
     "unfilled.csv": "image,question,answer,Question ID,split,group,type,choices\n" + BODY,
@@ -150,6 +153,11 @@ def test_every_column_renamed(tmp_path, suffix):
     assert examples == [Example("007", "a", "q", "x", choices=("x", "y"), question_type="what")]
 
 
+def test_a_type_is_one_whatever_its_case(tmp_path):
+    path = saved(tmp_path, "a.csv", "image,question,type\na,q,Colour\na,q,colour\na,q,")
+    assert [example.question_type for example in read_examples(path)] == ["Colour", "Colour", None]
+
+
 def test_a_misspelt_rename_is_not_passed_over(tmp_path):
     path = saved(tmp_path, "a.csv", CSV)
     with pytest.raises(VQAError, match="no column 'patient'"):
@@ -165,6 +173,7 @@ REFUSED = {
     ),
     "twice.csv": ("image,question,answer,answer\na,b,c,d", "more than one column 'answer'"),
     "comma.csv": (CSV + "c.jpg,Red, or blue?,red", "row 4: it has 4 cells and the header has 3"),
+    "moved.csv": ("image,question,answer,type\na,Red, or blue?,red,\nb,q,x,", "row 2: it has 5 cells"),
     "quote.csv": (CSV + 'c.jpg,"Why?,x\n' + BODY, "row 4: a quoted cell does not end"),
     "blank.csv": ("Title\n\n" + CSV + ",Why?,x", "row 6: 'image' is empty"),
     "long.csv": (CSV + "c.jpg," + "a " * 600 + ",x", "row 4: .* 600 words"),

@@ -19,10 +19,15 @@ SPLITS = ("train", "val", "test")
 
 
 def read_examples(
-    path: str | Path, columns: Mapping[str, str] | None = None, encoding: str = "utf-8"
+    path: str | Path,
+    columns: Mapping[str, str] | None = None,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    sheet: str | None = None,
 ) -> list[Example]:
     """Every row of a table, whatever its split. `ImageFolder.find` gives the file of each image."""
-    return [entry.example for entry in TableFormat(columns or {}, encoding=encoding).read(Path(path))]
+    table = TableFormat(columns or {}, separator, encoding, sheet)
+    return [entry.example for entry in table.read(Path(path))]
 
 
 class CustomDataset(Dataset):

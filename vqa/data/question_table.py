@@ -3,6 +3,7 @@
 import ast
 import posixpath
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ _SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_LOOKALIKES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\ufeff": None})
 _INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
 _PRINTED_LIST = re.compile(rf"\[\s*(?:{_QUOTED}[,\s]*)+\]")  # as Python and NumPy print one
@@ -56,10 +58,15 @@ class TableFormat:
             any(_is_filled(cells.get(role)) for _, cells in rows)
             for role in ("question_id", "split", "group")
         )
+        # pandas writes whole numbers as 7.0 once a column has had a gap.
+        id_suffix = ".0" if all(str(cells.get("question_id")).endswith(".0") for _, cells in rows) else ""
+        types: dict[str, str] = {}  # each type's first spelling
         entries = []
         for position, (row, cells) in enumerate(rows):
             try:
-                example = self._example(cells, _question_id(cells) if has_id else position)
+                kind = _text(cells.get("type"), "type")
+                question_id = _question_id(cells, id_suffix) if has_id else position
+                example = self._example(cells, question_id, types.setdefault(kind.casefold(), kind) or None)
                 split = _split(cells) if has_split and divided else None
                 group = _filled(cells, "group").casefold() if has_group and divided else None
                 entries.append(Entry(example, row, split, group))
@@ -79,7 +86,7 @@ class TableFormat:
         names = {role: found or [role] for role, found in names.items() if found or role in ROLES[:2]}
         return Columns(names, required=["image", "question", *(self.renamed if strict else ())])
 
-    def _example(self, cells: dict[str, Any], question_id: QuestionId) -> Example:
+    def _example(self, cells: dict[str, Any], question_id: QuestionId, kind: str | None) -> Example:
         question = _filled(cells, "question")
         if len(question) > MAX_WORDS:
             tokenize(question)  # refuses a long question here, where its row is known
@@ -94,7 +101,7 @@ class TableFormat:
             answer=_consensus(answers),
             answers=answers if len(answers) > 1 else (),
             choices=choices,
-            question_type=_text(cells.get("type"), "type") or None,
+            question_type=kind,
         )
 
     def _list(self, cell: Any, role: str) -> tuple[str, ...]:
@@ -114,7 +121,9 @@ class TableFormat:
 
 def _text(cell: Any, role: str) -> str:
     if isinstance(cell, str):
-        return cell.strip()
+        if not cell.isascii() and role != "image":  # what looks the same is the same, file names aside
+            cell = unicodedata.normalize("NFC", cell).translate(_LOOKALIKES)
+        return cell.replace("\0", "").strip()
     if isinstance(cell, bool):
         return "true" if cell else "false"
     if cell is None:
@@ -177,8 +186,8 @@ def _image_name(cell: str) -> str:
     return cell if "://" in cell else posixpath.normpath(cell.replace("\\", "/"))
 
 
-def _question_id(cells: dict[str, Any]) -> QuestionId:
-    text = _filled(cells, "question_id")
+def _question_id(cells: dict[str, Any], suffix: str) -> QuestionId:
+    text = _filled(cells, "question_id").removesuffix(suffix)
     return int(text) if _INTEGER.fullmatch(text) else text
 
 

@@ -148,12 +148,18 @@ def _checked_rows(
 ) -> Iterator[tuple[int, list[str]]]:
     lines = io.StringIO(text)
     number = len(list(islice(_split(lines, delimiter, strict=False), start)))
+    wide, fitting = None, False
     try:
         # Strict, because otherwise one stray quote swallows the rows after it without a word.
         for number, row in enumerate(_split(lines, delimiter, strict=True), start + 1):
-            if len(row) > width and "".join(row[width:]).strip():
+            if len(row) <= width:
+                fitting = fitting or any(row)
+            elif any(row):
+                wide = wide or (number, len(row))
+            # Empty cells past the header are harmless only if every row has them; else cells have moved.
+            if wide and (fitting or "".join(row[width:]).strip()):
                 raise VQAError(
-                    f"{path}, row {number}: it has {len(row)} cells and the header has {width}. "
+                    f"{path}, row {wide[0]}: it has {wide[1]} cells and the header has {width}. "
                     f"Put double quotes around a cell that contains {delimiter!r}."
                 )
             yield number, row
