@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from tests.custom.tables import write_table
+from vqa.data import custom
 from vqa.data.custom import SPLITS, CustomDataset
 from vqa.data.image_folder import ImageFolder
 from vqa.errors import VQAError
@@ -130,6 +131,15 @@ def test_a_picture_in_two_splits_is_reported(make, tmp_path, caplog):
     assert "(1 in all): 40.png (train, test)" in report(81)
     (tmp_path / "45.png").write_bytes(bytes([3]))
     assert "(1 in all): 3.png = 45.png (train, test)" in report(80)
+
+
+def test_a_large_table_is_inspected_only_if_it_is_read(make, monkeypatch, caplog):
+    monkeypatch.setattr(custom, "LARGE_BYTES", 100)
+    dataset = make(questions=records(split=lambda i: "train" if i < 81 else "test"))
+    dataset.require(["train", "val"], images=False, download=False)
+    assert not caplog.text
+    assert sum(sizes(dataset).values()) == 100
+    assert caplog.text.count("40.png") == 1
 
 
 @pytest.mark.parametrize(

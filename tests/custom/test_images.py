@@ -62,6 +62,17 @@ def test_deep_files_are_scaled_not_clipped(tmp_path, bits, suffix):
     np.testing.assert_array_equal(reopened(Image.fromarray(deep), tmp_path / f"a.{suffix}"), as_rgb(GREY))
 
 
+def test_a_deep_tiff_in_which_zero_is_white(tmp_path):
+    scan = Image.fromarray(np.array([[0, 65_535]], np.uint16))
+    assert reopened(scan, tmp_path / "a.tiff", tiffinfo={262: 0})[0, :, 0].tolist() == [255, 0]
+
+
+def test_malformed_exif_does_not_spoil_a_picture(tmp_path):
+    np.testing.assert_array_equal(
+        reopened(Image.fromarray(PIXELS), tmp_path / "a.png", exif=b"junk" * 9), PIXELS
+    )
+
+
 def test_signed_values_are_stretched(tmp_path):
     scan = Image.fromarray(np.array([[-1000, 0, 4000]], np.int32))
     assert reopened(scan, tmp_path / "a.tiff")[0, :, 0].tolist() == [0, 51, 255]

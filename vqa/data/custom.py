@@ -16,6 +16,7 @@ from vqa.errors import VQAError
 log = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
+LARGE_BYTES = 16 * 2**20
 
 
 def read_examples(
@@ -76,6 +77,7 @@ class CustomDataset(Dataset):
         self._whole = questions is not None
         self._fold, self._folds = fold, folds
         self._entries: dict[str, list[Entry]] = {}
+        self._postponed: tuple[Sequence[str], bool] | None = None
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -93,6 +95,9 @@ class CustomDataset(Dataset):
         return [self._source(split)]
 
     def read(self, split: str) -> list[Example]:
+        if self._postponed:
+            postponed, self._postponed = self._postponed, None
+            self._inspect(*postponed)
         if split not in self._entries:
             entries = self._load(split)
             self._check(split, entries)
@@ -105,9 +110,19 @@ class CustomDataset(Dataset):
     def require(self, splits: Sequence[str], images: bool, download: bool) -> None:
         if "train" in splits and self._fold is not None and "val" in self._separate:
             raise VQAError("data.fold and data.val both choose the validation questions. Set one to null.")
+        if images and self._folder and not self._folder.root.is_dir():
+            raise VQAError(f"data.images: {self._folder.root} is not a folder.")
+        tables = {self._source(split) for split in splits}
+        if all(map(Path.is_file, tables)) and sum(path.stat().st_size for path in tables) > LARGE_BYTES:
+            # Reading takes seconds, and a later start finds these questions parsed in the cache.
+            self._postponed = (splits, images)
+        else:
+            self._inspect(splits, images)
+
+    def _inspect(self, splits: Sequence[str], images: bool) -> None:
         examples = [example for split in splits for example in self.read(split)]
         if images:
-            self._require_images({example.image for example in examples})
+            self._check_image_names({example.image for example in examples})
         if "train" in splits and "test" in self._separate and self._divided["test"]:
             log.warning(
                 f"The {len(self._divided['test']):,} test questions of {self._main} are not used, as "
@@ -174,14 +189,11 @@ class CustomDataset(Dataset):
                     "Give each question its own, and put a question's answers in one list."
                 )
 
-    def _require_images(self, images: set[str]) -> None:
+    def _check_image_names(self, images: set[str]) -> None:
         if address := min((image for image in images if "://" in image), default=None):
             raise VQAError(f"The image {address} is an address. Download the pictures, and list their files.")
-        if self._folder is None:
-            if not all(Path(image).is_absolute() for image in images):
-                raise VQAError("Add data.images=DIR, the folder that holds the pictures.")
-        elif not self._folder.root.is_dir():
-            raise VQAError(f"data.images: {self._folder.root} is not a folder.")
+        if self._folder is None and not all(Path(image).is_absolute() for image in images):
+            raise VQAError("Add data.images=DIR, the folder that holds the pictures.")
 
     def _report_shared_pictures(self, compare_files: bool) -> None:
         splits_of = defaultdict(set)

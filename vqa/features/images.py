@@ -106,8 +106,7 @@ def _decode(image: Image.Image, name: str) -> Image.Image:
         raise VQAError(f"{name} has no pixels.")
     try:
         image.load()  # before the orientation is read: loading a TIFF applies it and drops the tag
-        # Not ImageOps.exif_transpose, which also rewrites the other tags and fails on malformed ones.
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        turn = _turn(image)
         rgb = _to_rgb(image, name)
     except _DECODING_ERRORS as error:
         raise VQAError(f"{name} is corrupt: {error}.") from None
@@ -115,10 +114,20 @@ def _decode(image: Image.Image, name: str) -> Image.Image:
     return rgb if turn is None else rgb.transpose(turn)
 
 
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    # Not ImageOps.exif_transpose, which also rewrites the other tags and fails on malformed ones.
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DECODING_ERRORS:
+        return None  # as viewers do: the pixels are sound
+
+
 def _to_rgb(image: Image.Image, name: str) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
         values = np.asarray(image)
         grey = _to_8_bits(values, name)
+        if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+            grey = 255 - grey  # a TIFF in which 0 is white; Pillow heeds that only up to 8 bits
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255
         return Image.fromarray(grey).convert("RGB")
