@@ -10,6 +10,7 @@ from vqa.data.example import QuestionId
 from vqa.errors import VQAError
 
 _ANSWER_TYPES = (str, int, float)  # not bool: `true` could be `yes` or `True`
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # NaN is how data frames write a gap
 _FORMATS = 'Give a JSON list, or JSON Lines, of records such as {"question_id": 7, "answer": "yes"}.'
 
 
@@ -50,7 +51,7 @@ def _records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
 
 def _parse(text: str, path: Path, first_line: int) -> Any:
     try:
-        return json.loads(text)
+        return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         raise VQAError(f"{path}, line {line}, is not JSON ({error.msg}). {_FORMATS}") from error
