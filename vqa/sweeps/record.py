@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from vqa.errors import VQAError
+from vqa.files import replacing
 
 FORMAT = 1
 FILE_NAME = "run.json"
@@ -39,10 +40,9 @@ class RunRecord:
     traceback: str | None = None
 
     def write(self, folder: Path) -> None:
-        partial = folder / f"{FILE_NAME}.partial"
         text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2, default=str)
-        partial.write_text(text + "\n", encoding="utf-8")
-        partial.replace(folder / FILE_NAME)
+        with replacing(folder / FILE_NAME) as temporary:
+            temporary.write_text(text + "\n", encoding="utf-8")
 
 
 def read_record(folder: Path) -> RunRecord | None:

@@ -1,0 +1,1 @@
+"""The report of a sweep: run folders -> rows -> tables and plots -> Markdown, CSV, LaTeX and HTML."""

@@ -1,0 +1,159 @@
+"""Writes the report. Names and values come from users, and stay text in every format."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from tabulate import tabulate
+
+from vqa.reporting.sweep.plots import build_plots
+from vqa.reporting.sweep.report import RARE, Accuracy, Line, Report
+from vqa.reporting.sweep.tables import OTHER_SCORES, Table, build_tables, name_cells, seed_counts
+
+LATEX = str.maketrans(
+    {mark: "\\" + mark for mark in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",  # at the start of a row, `[` and `*` would be read as part of the `\\` before them
+        "]": "{]}",
+        "*": "{*}",
+        "±": r"$\pm$",
+        "†": r"\dag{}",
+        "‡": r"\ddag{}",
+    }
+)
+
+
+def write_report(report: Report, folder: Path) -> None:
+    tables = build_tables(report)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "report.md").write_text(markdown(tables), encoding="utf-8")
+    (folder / "report.tex").write_text(latex(tables), encoding="utf-8")
+    # Excel reads a CSV file as UTF-8 only if it has a byte order mark.
+    (folder / "report.csv").write_text(spreadsheet(report), encoding="utf-8-sig", newline="")
+    (folder / "report.html").write_text(page(report, tables), encoding="utf-8")
+
+
+def terminal(tables: Sequence[Table]) -> str:
+    parts = []
+    for table in tables:
+        notes = "".join(f"\n{_one_line(note)}" for note in table.notes)
+        parts.append(f"{table.title}\n\n{_grid(table, _one_line, 'simple')}\n{notes}".rstrip())
+    return "\n\n".join(parts)
+
+
+def markdown(tables: Sequence[Table]) -> str:
+    parts = []
+    for table in tables:
+        parts += [f"### {_markdown_text(table.title)}", _grid(table, _markdown_text, "pipe")]
+        parts += ["\n".join(map(_markdown_text, table.notes))] if table.notes else []
+    return "\n\n".join(parts) + "\n"
+
+
+def latex(tables: Sequence[Table]) -> str:
+    parts = ["% Needs \\usepackage{booktabs}."]
+    for table in tables:
+        caption = _latex_text(" ".join([f"{table.title}.", *table.notes]))
+        grid = _grid(table, _latex_text, "latex_raw").split("\n")
+        # Tabulate's booktabs format would escape the cells a second time.
+        rules = iter((r"\toprule", r"\midrule", r"\bottomrule"))
+        grid = [next(rules) if line == r"\hline" else line for line in grid]
+        parts.append(
+            "\n".join(
+                [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}", *grid, r"\end{table}"]
+            )
+        )
+    return "\n\n".join(parts) + "\n"
+
+
+def spreadsheet(report: Report) -> str:
+    """One row a configuration and one number a cell, for further work."""
+    rows = [name_cells(report, line) | _numbers(report, line) for line in report.lines]
+    names = [
+        name
+        for name in dict.fromkeys(name for row in rows for name in row)
+        if any(row.get(name) is not None for row in rows)
+    ]
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        map(_cell, cells) for cells in [names, *([row.get(name) for name in names] for row in rows)]
+    )
+    return text.getvalue()
+
+
+def page(report: Report, tables: Sequence[Table]) -> str:
+    source = Path(__file__).with_name("page.html.jinja").read_text(encoding="utf-8")
+    template = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    return template.render(title=report.title, tables=tables, plots=build_plots(report))
+
+
+def _numbers(report: Report, line: Line) -> dict[str, Any]:
+    counts, paper, settings = seed_counts(line.row), line.published, line.row.settings
+    return {
+        "split": report.split,
+        "seeds": counts["finished"],
+        "failed": counts["failed"],
+        "unfinished": counts["unfinished"],
+        **_accuracy_numbers("", line.accuracy),
+        **_accuracy_numbers("rare_", line.by_frequency.get(RARE)),
+        **{name: line.scores.get(name) for name in OTHER_SCORES},
+        "published": paper.scores["accuracy"] if paper else None,
+        "published_source": paper.source if paper else None,
+        "published_same_backbone": paper.same_backbone(settings) if paper else None,
+        "published_same_split": paper.same_split(settings, report.split) if paper else None,
+        "parameters": line.parameters,
+        "training_seconds": line.training_seconds,
+        **{f"type/{name}": value for name, value in line.types.items()},
+    }
+
+
+def _accuracy_numbers(prefix: str, accuracy: Accuracy | None) -> dict[str, float | None]:
+    numbers = {
+        "questions": accuracy.questions if accuracy else None,
+        "sd": accuracy.spread if accuracy else None,
+    }
+    estimates = (accuracy.estimate, accuracy.difference) if accuracy else (None, None)
+    for name, estimate in zip(("accuracy", "difference"), estimates, strict=True):
+        numbers |= {name: estimate.value if estimate else None, f"{name}_low": None, f"{name}_high": None}
+        if estimate and estimate.margin is not None:
+            numbers[f"{name}_low"] = estimate.value - estimate.margin
+            numbers[f"{name}_high"] = estimate.value + estimate.margin
+    return {prefix + name: value for name, value in numbers.items()}
+
+
+def _grid(table: Table, escape: Callable[[str], str], style: str) -> str:
+    align = ["left"] * table.text_columns + ["right"] * (len(table.header) - table.text_columns)
+    rows = [[escape(cell) for cell in row] for row in table.rows]
+    header = [escape(cell) for cell in table.header]
+    return tabulate(rows, header, tablefmt=style, colalign=align, disable_numparse=True)
+
+
+def _one_line(text: str) -> str:
+    """Control characters would break a table's row, or steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
+
+
+def _markdown_text(text: str) -> str:
+    # An underscore inside a word is not emphasis, and names such as dinov2_small are full of them.
+    return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", _one_line(text))
+
+
+def _latex_text(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", _one_line(text).translate(LATEX))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return round(value, 4)
+    if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) and not re.fullmatch(r"-[\d.]+", value):
+        return "'" + value  # a spreadsheet would run it as a formula
+    return value

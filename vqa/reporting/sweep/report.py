@@ -1,0 +1,111 @@
+"""Turns rows into the report's numbers, before any of them is formatted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vqa.evaluation.scores import FREQUENCY_BANDS
+from vqa.reporting.sweep.intervals import Estimate, difference_interval, mean_interval
+from vqa.reporting.sweep.published import Published, find_published
+from vqa.reporting.sweep.rows import Row, choose_baselines, label, varying_columns
+
+RARE = "1-20"
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """On all of a split's questions, or on some."""
+
+    questions: int
+    estimate: Estimate
+    spread: float | None  # the standard deviation over seeds; None for one seed
+    difference: Estimate | None  # from the baseline
+
+
+@dataclass
+class Line:
+    """What the report says of one row."""
+
+    row: Row
+    label: str
+    baseline: Row | None
+    published: Published | None
+    published_scores: dict[str, float]
+    accuracy: Accuracy | None = None
+    by_frequency: dict[str, Accuracy] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)  # WUPS and the like, averaged over seeds
+    types: dict[str, float] = field(default_factory=dict)
+    parameters: int | None = None
+    training_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    split: str
+    columns: list[str]
+    lines: list[Line]
+    baseline: list[str]  # the selectors, as given
+
+
+def build_report(title: str, rows: Sequence[Row], split: str, baseline: Sequence[str] = ()) -> Report:
+    columns = varying_columns(rows)
+    baselines = choose_baselines(rows, baseline) if baseline else [None] * len(rows)
+    lines = []
+    for row, base in zip(rows, baselines, strict=True):
+        line = Line(
+            row, label(row, columns), base, find_published(row.settings, split), _published_scores(row, split)
+        )
+        if outcomes := [run.record.outcome for run in row.runs if run.record.outcome]:
+            line.parameters = outcomes[0].parameters
+            line.training_seconds = float(np.mean([outcome.training_seconds for outcome in outcomes]))
+        if row.results:
+            _add_scores(line, None if base is row else base)
+        lines.append(line)
+    return Report(title, split, columns, lines, list(baseline))
+
+
+def _published_scores(row: Row, split: str) -> dict[str, float]:
+    paper = find_published(row.settings, split)
+    scores = dict(paper.scores) if paper else {}
+    for task in ("open_ended", "multiple_choice"):  # one checkpoint is scored in both forms
+        if paper := find_published(row.settings | {"data.task": task}, split):
+            scores[f"{task}_accuracy"] = paper.scores["accuracy"]
+    return scores
+
+
+def _add_scores(line: Line, baseline: Row | None) -> None:
+    row = line.row
+    first = row.results[0]
+    scores, other = row.scores, baseline.scores if baseline else None
+
+    def accuracy(own: np.ndarray, shared: np.ndarray) -> Accuracy:
+        difference = None
+        if other is not None and shared.any():
+            difference = difference_interval(scores[:, shared], other[:, shared], first.images[shared])
+        spread = float(scores[:, own].mean(axis=1).std(ddof=1)) if len(scores) > 1 else None
+        return Accuracy(int(own.sum()), mean_interval(scores[:, own], first.images[own]), spread, difference)
+
+    everything = np.ones(len(first.scores), dtype=bool)
+    line.accuracy = accuracy(everything, everything)
+    # Other training data makes other answers rare: a difference is over the questions rare to both.
+    theirs = baseline.results[0].bands if baseline else first.bands
+    for band, name in enumerate(FREQUENCY_BANDS):
+        if (own := first.bands == band).any():
+            line.by_frequency[name] = accuracy(own, own & (theirs == band))
+
+    summaries = [result.summary for result in row.results]
+    line.scores = _means(
+        [{k: v for k, v in summary.items() if isinstance(v, int | float)} for summary in summaries]
+    )
+    breakdowns = [
+        summary.get("by_answer_type") or summary.get("by_question_type") or {} for summary in summaries
+    ]
+    line.types = _means([{name: part["accuracy"] for name, part in parts.items()} for parts in breakdowns])
+
+
+def _means(seeds: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Only what every seed has: WUPS, for one, is left out of a run that had no WordNet."""
+    names = [name for name in seeds[0] if all(seed.get(name) is not None for seed in seeds)]
+    return {name: float(np.mean([seed[name] for seed in seeds])) for name in names}

@@ -1,0 +1,80 @@
+"""Reads what a run wrote: its scores on one split, question by question, and its learning curves."""
+
+import csv
+import hashlib
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vqa.errors import VQAError
+from vqa.evaluation.scores import FREQUENCY_BANDS, frequency_band
+
+
+@dataclass(frozen=True)
+class SplitScores:
+    """The arrays are aligned, in the order of the question ids."""
+
+    summary: dict[str, Any]
+    questions: str  # a digest: results are paired only where it is equal
+    scores: np.ndarray  # in percent
+    images: np.ndarray  # a number per image
+    bands: np.ndarray  # how often training saw the true answer, as an index of FREQUENCY_BANDS; -1 if unknown
+
+
+def read_scores(folder: Path, split: str) -> SplitScores | None:
+    """None if `folder` has no scores for `split`, as when the split's answers are not public."""
+    path = folder / "metrics.json"
+    if not path.is_file():
+        return None
+    try:
+        summary = json.loads(path.read_bytes()).get(split) or {}
+        if summary.get("accuracy") is None:
+            return None
+        path = folder / "predictions.jsonl"
+        with path.open(encoding="utf-8-sig") as file:
+            stored = (json.loads(line) for line in file if line.strip())
+            rows = sorted(_scored(row) for row in stored if "score" in row)
+        ids, images, texts, scores, bands = zip(*rows, strict=True)
+        percent = 100 * np.array(scores)
+        if abs(percent.mean() - summary["accuracy"]) > 0.01:
+            raise ValueError("its scores do not add up to the accuracy in metrics.json")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise VQAError(
+            f"{path} is missing or damaged ({type(error).__name__}: {error}). "
+            "Restore it, or move that folder away and run its job again."
+        ) from error
+    numbers: dict[str, int] = {}
+    return SplitScores(
+        summary=summary,
+        questions=hashlib.sha256(json.dumps([ids, images, texts]).encode()).hexdigest(),
+        scores=percent,
+        images=np.array([numbers.setdefault(image, len(numbers)) for image in images]),
+        bands=np.array(bands, dtype=np.int8),
+    )
+
+
+def _scored(row: dict[str, Any]) -> tuple[str, str, str, float, int]:
+    band = -1 if row.get("seen") is None else FREQUENCY_BANDS.index(frequency_band(row["seen"]))
+    return str(row["question_id"]), row["image"], row["question"], float(row["score"]), band
+
+
+def read_curves(folder: Path, names: tuple[str, ...]) -> dict[str, dict[int, float]]:
+    """Each named metric's mean per epoch. Where a resume repeated a step, the later value counts."""
+    earlier = sorted((folder / "log").glob("metrics-*.csv"), key=lambda path: (len(path.name), path.name))
+    steps: dict[tuple[str, int, str], float] = {}
+    for path in [*earlier, *(folder / "log").glob("metrics.csv")]:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            for row in csv.DictReader(file):
+                for name in names:
+                    try:
+                        steps[name, int(float(row["epoch"])), row["step"]] = float(row[name])
+                    except (KeyError, TypeError, ValueError):
+                        continue  # a row holds only some metrics, and a kill can cut the last one short
+    values: dict[str, dict[int, list[float]]] = {name: defaultdict(list) for name in names}
+    for (name, epoch, _), value in steps.items():
+        values[name][epoch].append(value)
+    return {name: {epoch: float(np.mean(v)) for epoch, v in values[name].items()} for name in names}

@@ -1,0 +1,225 @@
+"""The report as tables of plain text. Each format then escapes every cell in its own way."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vqa.reporting.sweep.intervals import Estimate
+from vqa.reporting.sweep.report import RARE, Accuracy, Line, Report
+from vqa.reporting.sweep.rows import Row, show
+
+OTHER_SCORES = {
+    "wups_0.9": "WUPS 0.9",
+    "wups_0.0": "WUPS 0.0",
+    "token_f1": "Token F1",
+    "open_ended_accuracy": "Open-ended",
+    "multiple_choice_accuracy": "Multiple choice",
+    "mean_per_answer": "Mean per answer",
+    "coverage": "Coverage",
+}
+MAX_TYPES = 12  # more would not fit a page; the CSV file has them all
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: int  # the first ones; the others hold numbers
+    notes: list[str]
+
+
+def build_tables(report: Report) -> list[Table]:
+    tables = [_accuracy(report), _rare(report), _other_scores(report), _by_type(report), _unfinished(report)]
+    return [table for table in tables if table]
+
+
+def name_cells(report: Report, line: Line) -> dict[str, str]:
+    """The cells that say which row this is."""
+    cells = {}
+    if any(other.row.system for other in report.lines):
+        cells["System"] = line.row.system or ""
+    settings = line.row.settings
+    return cells | {
+        key: show(settings[key]) if key in settings else "" for key in report.columns or ["model"]
+    }
+
+
+def seed_counts(row: Row) -> Counter[str]:
+    counts = Counter(
+        "unfinished" if run.record.status == "running" else run.record.status for run in row.runs
+    )
+    counts["finished"] = len(row.results) or len(row.finished)
+    return counts
+
+
+def _accuracy(report: Report) -> Table | None:
+    cells = [
+        {"Seeds": _seeds(line.row)}
+        | _accuracy_cells(line, line.accuracy)
+        | {
+            "Published": _published(line, report.split),
+            "Parameters": "" if line.parameters is None else f"{line.parameters:,}",
+            "Training": _duration(line.training_seconds),
+        }
+        for line in report.lines
+    ]
+    return _table(report, f"Accuracy on {report.split}, in percent", cells, _notes(report))
+
+
+def _rare(report: Report) -> Table | None:
+    cells = []
+    for line in report.lines:
+        rare = line.by_frequency.get(RARE)
+        cells.append({"Questions": f"{rare.questions:,}"} | _accuracy_cells(line, rare) if rare else {})
+    return _table(report, f"Rare answers (seen {RARE} times in training)", cells, [])
+
+
+def _other_scores(report: Report) -> Table | None:
+    cells = [
+        {
+            title: _beside(line.scores.get(name), line.published_scores.get(name))
+            for name, title in OTHER_SCORES.items()
+        }
+        for line in report.lines
+    ]
+    return _table(report, "Other scores", cells, _parentheses_note(cells))
+
+
+def _by_type(report: Report) -> Table | None:
+    names = list(dict.fromkeys(name for line in report.lines for name in line.types))
+    if len(names) > MAX_TYPES:
+        return None
+    cells = [
+        {
+            name: _beside(line.types.get(name), line.published.types.get(name) if line.published else None)
+            for name in names
+        }
+        for line in report.lines
+    ]
+    return _table(report, "Accuracy by type", cells, _parentheses_note(cells))
+
+
+def _unfinished(report: Report) -> Table | None:
+    rows = [
+        [
+            run.folder.name,
+            "failed" if run.record.status == "failed" else "unfinished",
+            (run.record.error or "still running, or killed").strip().split("\n")[0][:200],
+        ]
+        for line in report.lines
+        for run in line.row.runs
+        if run.record.status != "finished"
+    ]
+    note = "Running the sweep again does these jobs. Each run.json has the whole error."
+    return Table("Jobs without a result", ["Folder", "Status", "Reason"], rows, 3, [note]) if rows else None
+
+
+def _table(report: Report, title: str, cells: Sequence[dict[str, str]], notes: list[str]) -> Table | None:
+    """Leaves out the columns and the rows that are empty."""
+    names = [name for name in max(cells, key=len) if any(row.get(name) for row in cells)]
+    if not names:
+        return None
+    header = list(name_cells(report, report.lines[0]))
+    rows = [
+        [*name_cells(report, line).values(), *(row.get(name, "") for name in names)]
+        for line, row in zip(report.lines, cells, strict=True)
+        if any(row.values())
+    ]
+    return Table(title, header + names, rows, len(header), notes)
+
+
+def _accuracy_cells(line: Line, accuracy: Accuracy | None) -> dict[str, str]:
+    cells = dict.fromkeys(("Accuracy", "95% interval", "Difference"), "")
+    if accuracy:
+        spread = "" if accuracy.spread is None else f" ± {accuracy.spread:.1f}"
+        cells["Accuracy"] = f"{accuracy.estimate.value:.1f}{spread}"
+        value, margin = accuracy.estimate.value, accuracy.estimate.margin
+        if margin is not None:
+            cells["95% interval"] = f"{max(value - margin, 0):.1f} to {min(value + margin, 100):.1f}"
+        cells["Difference"] = "baseline" if line.baseline is line.row else _difference(accuracy.difference)
+    return cells
+
+
+def _difference(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return ""
+    value, margin = estimate.value, estimate.margin
+    if margin is None:
+        return f"{value:+.1f}"
+    return f"{value:+.1f} ({value - margin:+.1f} to {value + margin:+.1f}){' *' * estimate.excludes_zero}"
+
+
+def _seeds(row: Row) -> str:
+    counts = seed_counts(row)
+    others = [f"{counts[status]} {status}" for status in ("failed", "unfinished") if counts[status]]
+    return ", ".join([str(counts["finished"]), *others])
+
+
+def _published(line: Line, split: str) -> str:
+    if line.published is None:
+        return ""
+    marks = "†" * (not line.published.same_backbone(line.row.settings))
+    marks += "‡" * (not line.published.same_split(line.row.settings, split))
+    return f"{line.published.scores['accuracy']:.1f} {marks}".strip()
+
+
+def _beside(ours: float | None, published: float | None) -> str:
+    return "" if ours is None else f"{ours:.1f}" + ("" if published is None else f" ({published:.1f})")
+
+
+def _parentheses_note(cells: Sequence[dict[str, str]]) -> list[str]:
+    used = any("(" in cell for row in cells for cell in row.values())
+    return ["In parentheses: the published figure, to which the first table's marks apply."] * used
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _notes(report: Report) -> list[str]:
+    lines = report.lines
+    scored = [line for line in lines if line.accuracy]
+    notes = []
+    if any(len(line.row.results) > 1 for line in scored):
+        notes.append(
+            "Mean ± standard deviation over seeds. The 95% intervals allow for other seeds and images."
+        )
+    if any(len(line.row.results) == 1 for line in scored):
+        notes.append("With one seed, an interval allows for other images only: training noise is not in it.")
+    if report.baseline:
+        notes.append(
+            f"Difference: from the nearest row with {' '.join(report.baseline)}, paired by image, with its "
+            "95% interval; * where that excludes zero."
+        )
+        if any(line.baseline is None for line in scored):
+            notes.append(
+                "A row has no difference unless exactly one nearest baseline answered the same questions."
+            )
+
+    sources = dict.fromkeys(
+        f"{paper.source} ({paper.backbone}, {paper.splits[0]})" for line in lines if (paper := line.published)
+    )
+    if sources:
+        marks = "".join(_published(line, report.split) for line in lines)
+        notes.append(
+            f"Published: {'; '.join(sources)}."
+            + " † The paper used another backbone." * ("†" in marks)
+            + " ‡ The paper trained or scored on another split." * ("‡" in marks)
+        )
+
+    if any(line.row.finished and not line.accuracy for line in lines):
+        notes.append(
+            "Rows without a score were trained with no validation split; --split test evaluates them."
+            if report.split == "val"
+            else f"Rows without a score: the answers of {report.split} are not public. "
+            f"Each run's {report.split}/ folder has its predictions, and the official results file if there is one."
+        )
+    commits = {run.record.provenance.get("commit") for line in lines for run in line.row.finished}
+    if len(commits) > 1:
+        notes.append(f"The runs come from {len(commits)} different commits; each run.json names its own.")
+    return notes
