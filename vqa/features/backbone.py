@@ -88,6 +88,8 @@ class Backbone:
     def describe(self) -> dict[str, Any]:
         """Plain values for a checkpoint. Loads the network, unless `prepare_grids` has been called."""
         if self._description is None:
+            if not self.needs_images:
+                raise RuntimeError("Imported features are described only once `prepare_grids` has read them.")
             self.load()
         assert self._description is not None
         return copy.deepcopy(self._description)
@@ -116,7 +118,7 @@ class Backbone:
         return np.asarray(image.resize((size, size), resampling))
 
     def encode(self, images: Sequence[Image.Image], device: str | torch.device = "cpu") -> GridBatch:
-        """The grids of RGB pictures, computed on `device` and returned on the CPU, as the cache gives them."""
+        """The grids of RGB pictures, computed on `device` and returned on the CPU, like the cache's."""
         network = self.load(device)
         pixels = torch.from_numpy(np.stack([self.pixels(image) for image in images])).to(device)
         with torch.no_grad(), torch.autocast(pixels.device.type, enabled=False):

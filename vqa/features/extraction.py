@@ -4,11 +4,11 @@ import contextlib
 import math
 import os
 import sys
-import time
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from time import sleep
 from typing import Any
 
 import numpy as np
@@ -103,11 +103,10 @@ def _extract(
         backbone.remember(cache_dir)
         _fill(backbone, store, paths, unreadable, cache_dir, devices, accelerator)
     backbone.remember(cache_dir)
-    return (
-        store,
-        keys,
-        problems | {image: unreadable[key] for image, key in keys.items() if key in unreadable},
-    )
+    for image, key in keys.items():
+        if key in unreadable:  # files with the same bytes were opened once, under one of their names
+            problems[image] = unreadable[key].replace(str(paths[key]), str(images[image]))
+    return store, keys, problems
 
 
 def _has_work(store: Store, paths: Mapping[str, Path], unreadable: dict[str, str]) -> bool:
@@ -142,7 +141,8 @@ def _fill(
     needed = len(missing) * _grid_bytes(backbone)
     store.require_space(needed)
     print(
-        f"Extracting {backbone.name} features of {len(missing):,} images: {in_units(needed)} in {store.folder}",
+        f"Extracting {backbone.name} features of {len(missing):,} images: "
+        f"{in_units(needed)} in {store.folder}",
         file=sys.stderr,
     )
     if (devices := min(devices, len(missing))) > 1:
@@ -227,7 +227,7 @@ class _Extractor:
             while queue := deque(k for k in self.paths if k not in self.store and k not in self.unreadable):
                 bar.update(len(self.paths) - len(queue) - bar.n)  # counts what other processes have done
                 if not self._drain(queue, limit):
-                    time.sleep(_POLL_SECONDS)  # the rest is claimed; if its owner dies, it falls to us
+                    sleep(_POLL_SECONDS)  # the rest is claimed; if its owner dies, it falls to us
                 self.store.refresh()
             bar.update(len(self.paths) - bar.n)
         return self.unreadable

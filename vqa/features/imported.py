@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -128,8 +128,7 @@ def match_images(images: Iterable[str], keys: Mapping[str, str]) -> tuple[dict[s
         used: set[str] = set()
         for form, rivals in images_by_form.items():
             names = names_by_form.get(form, []) if form is not None else []
-            if rule is _number:  # `left_7` is not `right_7`: one side must be the bare number
-                names = [name for name in names if _stem(name).isdecimal() or _stem(rivals[0]).isdecimal()]
+            names = [name for name in names if any(_may_match(rule, name, image) for image in rivals)]
             if len(names) == len(rivals) == 1:
                 matched[rivals[0]] = keys[names[0]]
             elif names:
@@ -148,6 +147,14 @@ def match_images(images: Iterable[str], keys: Mapping[str, str]) -> tuple[dict[s
         image: f"{image}: not in the imported features (named like {example})" for image in free_images
     }
     return matched, problems
+
+
+def _may_match(rule: Callable[[str], str | None], name: str, image: str) -> bool:
+    """What a looser rule leaves out must not disagree: `train/0` is not `test/0`, nor `left_7` `right_7`."""
+    if rule is _number and not (_stem(name).isdecimal() or _stem(image).isdecimal()):
+        return False
+    folders = [_whole(path).split("/")[-2:-1] for path in (name, image)]
+    return not all(folders) or folders[0] == folders[1]
 
 
 def _whole(name: str) -> str:

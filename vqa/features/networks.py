@@ -5,15 +5,18 @@ transformers are built, settings that would make them fetch or load something ar
 weights are read as tensors alone.
 """
 
+import contextlib
 import inspect
 import math
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_module_registration_hook
 
 from vqa.errors import VQAError
 from vqa.features.recipes import Recipe
@@ -21,6 +24,7 @@ from vqa.features.recipes import Recipe
 _LOADS_SOMETHING = re.compile(
     r"^_|auto_map|implementation|kernels|quantiz|pretrained|backbone|checkpoint|cache_dir|remote|custom|weights"
 )
+_AFTER_THE_GRID = ("pooler.", "head.", "pre_logits.", "fc_norm.")
 _NOT_A_GRID = {"vit_mae", "timm_wrapper", "timm_backbone"}  # shuffles its patches; use timm's own names
 
 
@@ -81,12 +85,14 @@ class _TimmTrunk(nn.Module):
         if recipe.layer is not None:
             arguments |= {"features_only": True, "out_indices": (recipe.layer,)}
         self.is_cut = recipe.layer is not None
-        self.model = timm.create_model(
-            recipe.architecture,
-            pretrained=state is not None,
-            pretrained_cfg_overlay={"state_dict": state, "custom_load": False},
-            **arguments,
-        )
+        with _recording_missing_weights() as missing:
+            self.model = timm.create_model(
+                recipe.architecture,
+                pretrained=state is not None,
+                pretrained_cfg_overlay={"state_dict": state, "custom_load": False},
+                **arguments,
+            )
+        _refuse_missing(missing)
         if recipe.architecture.startswith("vgg") and not self.is_cut:
             self.model.pre_logits = nn.Identity()  # 480 MB that come after pool5
 
@@ -111,7 +117,8 @@ class _TransformersTrunk(nn.Module):
         refusal = VQAError(f"{recipe.architecture} does not give a grid of patches. Choose another backbone.")
         if recipe.architecture in _NOT_A_GRID or "detr" in recipe.architecture:
             raise refusal
-        config = transformers.CONFIG_MAPPING[recipe.architecture](**_harmless(recipe.config))
+        with _quiet_transformers():
+            config = transformers.CONFIG_MAPPING[recipe.architecture](**_harmless(recipe.config))
         config = getattr(config, "vision_config", config)
         if config.model_type in _NOT_A_GRID or type(config) not in transformers.MODEL_MAPPING:
             raise refusal
@@ -134,28 +141,52 @@ class _TransformersTrunk(nn.Module):
         return _patches(features, self.widest) if features.ndim == 3 else features.permute(0, 2, 3, 1)
 
 
-def _load(model_class: Any, config: Any, state: dict[str, Tensor]) -> nn.Module:
+@contextlib.contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """It would remark on every weight and setting of an unused head or text tower."""
     from transformers.utils import logging
 
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()  # it would list every weight of an unused head or text tower
+    logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        model, report = model_class.from_pretrained(
-            None, config=config, state_dict=state, dtype=torch.float32, output_loading_info=True
-        )
+        yield
     finally:
         logging.set_verbosity(verbosity)
         if had_bars:
             logging.enable_progress_bar()
-    # transformers fills what is missing with random values. Only the pooler, after the grid, may be.
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-        raise ValueError(f"the file lacks {len(missing)} of the network's weights, such as {missing[0]}")
+
+
+def _load(model_class: Any, config: Any, state: dict[str, Tensor]) -> nn.Module:
+    with _quiet_transformers():
+        model, report = model_class.from_pretrained(
+            None, config=config, state_dict=state, dtype=torch.float32, output_loading_info=True
+        )
+    _refuse_missing(report["missing_keys"])
     return model
 
 
+@contextlib.contextmanager
+def _recording_missing_weights() -> Iterator[set[str]]:
+    """timm loads leniently once the classifier is dropped, and does not return what it did not find."""
+    missing: set[str] = set()
+
+    def watch(_parent: nn.Module, _name: str, module: nn.Module | None) -> None:
+        if module is not None:
+            module.register_load_state_dict_post_hook(lambda _, keys: missing.update(keys.missing_keys))
+
+    with register_module_module_registration_hook(watch):
+        yield missing
+
+
+def _refuse_missing(keys: Iterable[str]) -> None:
+    """Both libraries leave a missing weight random. Only what comes after the grid may be."""
+    if missing := sorted(key for key in keys if not key.startswith(_AFTER_THE_GRID)):
+        raise ValueError(f"the file lacks {len(missing)} of the network's weights, such as {missing[0]}")
+
+
 def _patches(tokens: Tensor, widest: int | None = None) -> Tensor:
-    """[images, tokens, channels] -> [images, side, side, channels], less leading class and register tokens."""
+    """[images, tokens, channels] -> [images, side, side, channels], less class and register tokens."""
     side = min(math.isqrt(tokens.shape[1]), widest or tokens.shape[1])
     return tokens[:, -side * side :].unflatten(1, (side, side))
 

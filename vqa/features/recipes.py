@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +102,10 @@ def weights_file(source: str) -> Path:
             raise VQAError(f"The backbone's weights are not at {path}. Give their file or folder.")
         return path
     if (found := _find(source, *WEIGHT_FILES)) is None:
-        raise VQAError(f"{source} has neither {' nor '.join(WEIGHT_FILES)}. Give backbone.weights=FILE.")
+        raise VQAError(
+            f"Found no {' or '.join(WEIGHT_FILES)} at {source}. Check the name, or give the weights "
+            "with backbone.weights=FILE."
+        )
     return found
 
 
@@ -116,7 +120,6 @@ def _find(source: str, *names: str) -> Path | None:
         return next((folder / name for name in names if (folder / name).is_file()), None)
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
 
     repository, _, revision = source.removeprefix(HUB).partition("@")
     for name in names:
@@ -126,10 +129,11 @@ def _find(source: str, *names: str) -> Path | None:
                 return Path(hf_hub_download(repository, name, revision=revision or None))
             if isinstance(cached, str):  # anything else marks a file known not to exist
                 return Path(cached)
-        except RemoteEntryNotFoundError:
-            continue
         except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
-            reason = str(error.__cause__ or error).strip().partition("\n")[0]
+            cause = error if hasattr(error, "response") else error.__cause__ or error
+            if getattr(getattr(cause, "response", None), "status_code", None) == HTTPStatus.NOT_FOUND:
+                continue
+            reason = str(cause).strip().partition("\n")[0]
             raise VQAError(
                 f"Cannot get {name} of {repository} from the Hugging Face hub: {reason}\n"
                 "Check the name and the connection, or download the weights and give backbone.weights=PATH."
@@ -193,7 +197,7 @@ def _from_config(source: str) -> Recipe:
         settings = config.get("pretrained_cfg", config)
         return _timm_recipe(config["architecture"], settings, config.get("model_args") or {})
     if "model_type" not in config:
-        raise VQAError(f"{source} has no config.json of timm or transformers, so its network is unknown.")
+        raise VQAError(f"Found no config.json of timm or transformers at {source}. Check the name.")
     processor = _read_config(source, "preprocessor_config.json")
     vision = config.get("vision_config", config)
     patch = None if "depths" in vision else vision.get("patch_size")  # staged networks have a stride of 32

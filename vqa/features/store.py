@@ -113,14 +113,13 @@ class Store:
         return len(damaged)
 
     def _is_sound(self, path: Path) -> bool:
+        if not is_intact(path):  # first: HDF5 is not to be trusted with altered bytes
+            return False
         try:
             open_shard(path, self.made_by)
         except DamagedShard:
             return False
-        except VQAError:  # a newer format, unless it is the version number that was altered
-            if is_intact(path):
-                raise
-        return is_intact(path)
+        return True
 
     def _paths(self) -> list[Path]:
         return sorted(self.folder.glob("[!.]*.h5"))  # copying from macOS leaves ._NAME beside each file
