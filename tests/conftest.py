@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import support
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run in several processes
@@ -23,3 +25,9 @@ def shared():
     if not (SHARED / "data").is_dir():
         pytest.skip("needs the real data sets in ../shared")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """The overrides of a made-up data set: 72 training, 21 validation and 21 test questions."""
+    return support.shapes(tmp_path_factory.mktemp("shapes"))

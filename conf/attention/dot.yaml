@@ -1,0 +1,6 @@
+_target_: vqa.nn.attention.DotAttention
+name: dot
+layers: 2
+heads: 2
+hidden: ${sizes.attention}
+dropout: 0.1 # on the grid

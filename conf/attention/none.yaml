@@ -1,0 +1,2 @@
+_target_: vqa.nn.attention.NoAttention
+name: none

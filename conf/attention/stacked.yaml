@@ -1,0 +1,4 @@
+_target_: vqa.nn.attention.StackedAttention
+name: stacked
+layers: 2
+hidden: ${sizes.attention}

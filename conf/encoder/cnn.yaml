@@ -1,0 +1,5 @@
+_target_: vqa.nn.encoders.CNNEncoder
+name: cnn
+embedding: ${sizes.embedding}
+filters: ${sizes.filters} # unigram, bigram, trigram
+dropout: 0.0 # on the word embeddings

@@ -1,0 +1,5 @@
+# Reads the word states of `text_model`.
+_target_: vqa.nn.encoders.PretrainedEncoder
+name: pretrained
+hidden: ${sizes.hidden}
+dropout: 0.1 # on the word states

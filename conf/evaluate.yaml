@@ -1,0 +1,29 @@
+defaults:
+  - common
+  - _self_
+  - data: null # the checkpoint's, unless given
+  - trainer: default
+
+checkpoint: null
+predictions: null # any system's answers to score instead of a checkpoint
+split: val
+data_dir: ${oc.env:VQA_DATA_DIR,null} # null: where the checkpoint's run found it, else data/
+backbone_weights: null # where the frozen image network, or the imported features, are now
+text_model: null # where the frozen text model is now
+gallery: 60 # examples pictured in gallery.html; 0 for no page
+trust: false # let the checkpoint name classes from outside this project, which runs their code
+
+hydra:
+  job:
+    name: evaluate
+  help:
+    template: |
+      Score a checkpoint, or any system's answers, on one split.
+
+      Examples:
+        vqa-evaluate checkpoint=RUN/checkpoints/best.ckpt split=test
+        vqa-evaluate checkpoint=RUN/checkpoints/best.ckpt split=test data.task=multiple_choice
+        vqa-evaluate data=cocoqa split=test predictions=answers.jsonl
+
+      Keys (KEY=VALUE):
+      $CONFIG

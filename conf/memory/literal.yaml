@@ -1,0 +1,5 @@
+_target_: vqa.nn.memory.LiteralMemory
+name: literal
+slots: 128
+decay: 1e-4 # gamma
+least_used: 4 # n

@@ -1,0 +1,2 @@
+_target_: vqa.nn.parts.Memory
+name: none

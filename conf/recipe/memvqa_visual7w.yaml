@@ -1,0 +1,2 @@
+# @package _global_
+answers: 5000 # as in the paper

@@ -1,0 +1,19 @@
+"""A data set from its settings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vqa.building import build, find_class
+from vqa.data.dataset import Dataset
+
+
+def open_dataset(settings: Mapping[str, Any], data_dir: Path, trust: bool = True) -> Dataset:
+    return build("data set", settings, Dataset, trust, data_dir=data_dir.expanduser())  # type: ignore[type-abstract]
+
+
+def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings that mean the same from any working directory, to be stored in a checkpoint."""
+    cls = find_class("data set", settings, Dataset, trust=True)  # type: ignore[type-abstract]
+    paths = [key for key in getattr(cls, "path_keys", ()) if settings.get(key) is not None]
+    return {**settings, **{key: str(Path(str(settings[key])).expanduser().absolute()) for key in paths}}

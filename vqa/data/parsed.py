@@ -1,0 +1,159 @@
+"""A split's questions, tokenised once and kept in the cache as arrays.
+
+Words and answers are numbered within the split, so one parse serves any model's vocabularies.
+"""
+
+import hashlib
+import inspect
+import json
+import zipfile
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vqa.data.dataset import Dataset, Scoring
+from vqa.data.example import Example
+from vqa.data.ragged import Ragged
+from vqa.data.text import tokenize
+from vqa.errors import VQAError
+from vqa.files import replacing
+from vqa.metrics.answers import answer_key
+
+NONE = -1
+_EXAMPLE_FIELDS = [field.name for field in fields(Example)]
+
+
+@dataclass(frozen=True)
+class ParsedSplit:
+    words: list[str]
+    answers: list[str]  # each answer key's most frequent spelling
+    candidates: list[str]  # verbatim
+    images: list[str]
+    types: list[str]
+    texts: list[str]  # from here on, one entry a question
+    tokens: Ragged
+    human_answers: Ragged
+    choices: Ragged
+    label: np.ndarray  # the consensus answer, or NONE
+    image: np.ndarray
+    type: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+
+def parse(examples: Sequence[Example], scoring: Scoring) -> ParsedSplit:
+    words, candidates, images, types, keys = (defaultdict[str, int](count().__next__) for _ in range(5))
+    spellings = Counter(example.answer for example in examples if example.answer is not None)
+    others = dict.fromkeys(answer for example in examples for answer in example.answers)
+    answer_ids, answers = {}, []
+    for text in [*sorted(spellings, key=lambda text: (-spellings[text], text)), *others]:
+        answer_ids[text] = keys[answer_key(text, scoring)]
+        if len(keys) > len(answers):
+            answers.append(text)
+
+    def given(example: Example) -> Iterable[str]:
+        return example.answers or ([] if example.answer is None else [example.answer])
+
+    tokens = Ragged.of([words[word] for word in _words(example)] for example in examples)
+    choices = Ragged.of([candidates[text] for text in example.choices] for example in examples)
+    image = np.array([images[example.image] for example in examples])
+    kind = np.array([types[example.question_type or example.answer_type or ""] for example in examples])
+    return ParsedSplit(
+        words=list(words),
+        answers=answers,
+        candidates=list(candidates),
+        images=list(images),
+        types=list(types),
+        texts=[example.question for example in examples],
+        tokens=tokens,
+        human_answers=Ragged.of([answer_ids[text] for text in given(example)] for example in examples),
+        choices=choices,
+        label=np.array([NONE if e.answer is None else answer_ids[e.answer] for e in examples]),
+        image=image,
+        type=kind,
+    )
+
+
+def _words(example: Example) -> list[str]:
+    try:
+        return tokenize(example.question) or ["?"]  # an encoder needs one word
+    except VQAError as error:
+        raise VQAError(f"Question {example.question_id}: {error}") from None
+
+
+class SplitCache:
+    """One split of one data set in the cache. Anything that could change its examples changes its name."""
+
+    def __init__(self, dataset: Dataset, settings: Mapping[str, Any], split: str, cache_dir: Path) -> None:
+        self.dataset, self.split = dataset, split
+        self.digest = _digest(dataset.files(split))
+        package = Path(__file__).parents[1]
+        code = {
+            Path(inspect.getfile(type(dataset))),
+            *package.glob("data/*.py"),
+            *package.glob("metrics/*.py"),
+        }
+        name = json.dumps([self.digest, _digest(sorted(code)), settings, split], sort_keys=True)
+        self.path = cache_dir / "questions" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.npz"
+
+    def parsed(self) -> ParsedSplit:
+        stored = self._load(exclude="examples")
+        ragged = {
+            name: Ragged(stored.pop(f"{name}_values"), stored.pop(f"{name}_offsets"))
+            for name in ("tokens", "human_answers", "choices")
+        }
+        return ParsedSplit(**json.loads(stored.pop("strings").tobytes()), **ragged, **stored)
+
+    def examples(self) -> list[Example]:
+        shared: dict[Any, Any] = {}  # ten answers a question are mostly the same few strings
+        rows = map(json.loads, self._load()["examples"].tobytes().splitlines())
+        return [
+            Example(*(tuple(shared.setdefault(x, x) for x in v) if type(v) is list else v for v in row))
+            for row in rows
+        ]
+
+    def _load(self, exclude: str = "") -> dict[str, Any]:
+        try:
+            with np.load(self.path) as file:
+                return {name: file[name] for name in file.files if name != exclude}
+        except (
+            FileNotFoundError,
+            EOFError,
+            ValueError,
+            zipfile.BadZipFile,
+        ):  # absent or damaged: parse again
+            return {name: value for name, value in self._store().items() if name != exclude}
+
+    def _store(self) -> dict[str, Any]:
+        examples = self.dataset.read(self.split)
+        if not examples:
+            raise VQAError(f"The {self.split} split has no questions.")
+        arrays: dict[str, Any] = {}
+        strings = {}
+        for name, value in vars(parse(examples, self.dataset.scoring)).items():
+            if isinstance(value, Ragged):
+                arrays |= {f"{name}_values": value.values, f"{name}_offsets": value.offsets}
+            elif isinstance(value, list):
+                strings[name] = value
+            else:
+                arrays[name] = value
+        lines = (json.dumps([getattr(example, name) for name in _EXAMPLE_FIELDS]) for example in examples)
+        arrays["strings"] = np.frombuffer(json.dumps(strings).encode(), np.uint8)
+        arrays["examples"] = np.frombuffer("\n".join(lines).encode(), np.uint8)
+        with replacing(self.path) as temporary, temporary.open("wb") as file:
+            np.savez(file, **arrays)
+        return arrays
+
+
+def _digest(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

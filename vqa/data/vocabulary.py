@@ -1,0 +1,73 @@
+"""The words and answers that a model knows, from training questions only."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from vqa.data.dataset import Scoring
+from vqa.data.parsed import NONE, ParsedSplit
+from vqa.errors import VQAError
+from vqa.metrics.answers import answer_key
+
+RESERVED = ["<pad>", "<unknown>"]
+UNKNOWN = 1
+
+
+@dataclass
+class Vocabulary:
+    words: list[str]
+    answers: list[str]  # every training answer, the most frequent first, then taught ones
+    counts: list[int]  # how often each was a training question's consensus answer
+    classes: int  # how many of the first answers the classifier has
+    types: list[str]
+    scoring: Scoring
+
+    @classmethod
+    def of(cls, train: ParsedSplit, top: int | None, scoring: Scoring) -> "Vocabulary":
+        counts = np.bincount(train.label[train.label != NONE], minlength=len(train.answers))
+        ranked = sorted(np.flatnonzero(counts), key=lambda i: (-counts[i], train.answers[i]))
+        if not ranked:
+            raise VQAError("The training questions have no answers to learn from.")
+        return cls(
+            words=RESERVED + sorted(train.words),
+            answers=[train.answers[i] for i in ranked],
+            counts=counts[ranked].tolist(),
+            classes=len(ranked[:top]),
+            types=sorted(train.types),
+            scoring=scoring,
+        )
+
+    @cached_property
+    def word_index(self) -> dict[str, int]:
+        return {word: i for i, word in enumerate(self.words)}
+
+    @cached_property
+    def answer_index(self) -> dict[str, int]:
+        """By answer key."""
+        return {answer_key(answer, self.scoring): i for i, answer in enumerate(self.answers)}
+
+    @property
+    def seen(self) -> dict[str, int]:
+        return {key: self.counts[i] for key, i in self.answer_index.items()}
+
+    @property
+    def class_keys(self) -> set[str]:
+        return {key for key, i in self.answer_index.items() if i < self.classes}
+
+    def word_ids(self, words: Sequence[str]) -> np.ndarray:
+        return np.array([self.word_index.get(word, UNKNOWN) for word in words], dtype=np.int64)
+
+    def answer_ids(self, answers: Sequence[str]) -> np.ndarray:
+        """NONE for an answer that is not in the table."""
+        keys = (answer_key(answer, self.scoring) for answer in answers)
+        return np.array([self.answer_index.get(key, NONE) for key in keys], dtype=np.int64)
+
+    def add_answer(self, answer: str) -> int:
+        """The answer's id, which is a new one at the table's end if it had none."""
+        position = self.answer_index.setdefault(answer_key(answer, self.scoring), len(self.answers))
+        if position == len(self.answers):
+            self.answers.append(answer)
+            self.counts.append(0)
+        return position
