@@ -214,6 +214,13 @@ def test_visual7w_candidates_include_the_truth_in_no_special_place(root):
     assert build("visual7w", root).read("test")[0] == expected
 
 
+def test_visual7w_drops_no_image_for_a_misspelt_split(root):
+    (path,) = build("visual7w", root).files("test")
+    write(path, path.read_text(encoding="utf-8").replace('"test"', '"Test"', 1))
+    with pytest.raises(VQAError, match="split 'Test'"):
+        build("visual7w", root).read("test")
+
+
 def test_visual7w_borrows_vqa_for_training_only(root):
     alone, joint = build("visual7w", root), build("visual7w", root, with_vqa=True)
     train = joint.read("train")

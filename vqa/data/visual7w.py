@@ -50,9 +50,12 @@ class Visual7W(Benchmark):
         self.check_split(split)
         parts = ("train", "val") if split == "train" and self.trains_on_val else (split,)
         with parsing(path := self._file()):
+            images = read_json(path)["images"]
+            if unknown := {image["split"] for image in images} - {"train", "val", "test"}:
+                raise ValueError(f"it has a split {unknown.pop()!r}")
             examples = [
-                _example(image["image_id"], pair)
-                for image in read_json(path)["images"]
+                _example(int(image["image_id"]), pair)
+                for image in images
                 if image["split"] in parts
                 for pair in image["qa_pairs"]
             ]
