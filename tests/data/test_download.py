@@ -4,64 +4,22 @@ import hashlib
 import io
 import shutil
 import tarfile
-import threading
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
 
+from tests.data.loopback import serving, zipped
 from tests.data.official_files import build, write, write_all
-from vqa.data import coco, cocoqa, daquar, download, visual7w, vqa_challenge
+from vqa.data import coco, download, vqa_challenge
 from vqa.data.download import Source
 from vqa.errors import VQAError
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        body = self.server.files.get(self.path[1:])
-        self.send_response(404 if body is None else 200)
-        if self.server.states_size:
-            self.send_header("Content-Length", str(len(body or b"")))
-        self.end_headers()
-
-    def do_GET(self):
-        self.server.fetched.append(self.path[1:])
-        self.do_HEAD()
-        self.wfile.write(self.server.files.get(self.path[1:], b"")[: self.server.cut_at])
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def host(monkeypatch):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.files, server.fetched, server.cut_at, server.states_size = {}, [], None, True
-    server.url = f"http://127.0.0.1:{server.server_port}/"
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    for module, name in [
-        (daquar, "HOME"),
-        (daquar, "REDUCED_MIRROR"),
-        (coco, "HOME"),
-        (vqa_challenge, "HOME"),
-    ]:
-        monkeypatch.setattr(module, name, server.url)
-    for module, name in [(cocoqa, "URL"), (visual7w, "QUESTIONS_URL"), (visual7w, "IMAGES_URL")]:
-        monkeypatch.setattr(module, name, server.url + getattr(module, name).rsplit("/", 1)[1])
-    yield server
-    server.shutdown()
-    server.server_close()
-
-
-def zipped(entries):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in entries.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
+    with serving(monkeypatch) as server:
+        yield server
 
 
 def tarred(entries):

@@ -92,6 +92,17 @@ def test_a_submission_is_checked_against_the_questions_file(root, tmp_path):
     assert len(rows(tmp_path)) == 7
 
 
+def test_an_answer_that_is_no_candidate_costs_the_results_file_but_not_the_scores(root, tmp_path, caplog):
+    dataset = build("vqa", root, task="multiple_choice")
+    examples = dataset.read("val")
+    predictions = [Prediction(1010, ""), *both_forms(examples[1:], "multiple_choice")]
+    assert write_outputs(tmp_path, dataset, "val", examples, predictions).summary[
+        "accuracy"
+    ] == pytest.approx(27)
+    assert "not a candidate of question 1010" in caplog.text
+    assert not list(tmp_path.glob("*results*"))
+
+
 def test_half_of_val_is_not_passed_off_as_the_test_set(root, tmp_path):
     dataset = build("vqa", root, halves=True)
     examples = dataset.read("test")
@@ -118,6 +129,17 @@ def test_both_written_files_score_as_the_model_did(root, tmp_path, name, answer)
         again = score_file(tmp_path / "again", dataset, "val", path)
         assert again.per_question == scores.per_question
         assert again.summary["by_frequency"] == {"1-20": {"accuracy": 50, "count": len(examples)}}
+
+
+def test_predictions_made_in_one_task_can_be_scored_in_the_other(root, tmp_path):
+    dataset = build("vqa", root, task="multiple_choice")
+    examples = dataset.read("val")
+    write_outputs(tmp_path, dataset, "val", examples, both_forms(examples, "multiple_choice"))
+    summary = score_file(
+        tmp_path / "again", build("vqa", root), "val", tmp_path / "predictions.jsonl"
+    ).summary
+    assert summary["accuracy"] == summary["open_ended_accuracy"] == 50
+    assert summary["multiple_choice_accuracy"] == pytest.approx(30)
 
 
 def test_missing_extra_and_repeated_ids_are_reported(root, tmp_path, caplog):

@@ -15,6 +15,7 @@ from vqa.evaluation.predictions import Prediction, read_predictions
 from vqa.evaluation.scores import Scores, score
 from vqa.evaluation.submissions import write_submissions
 from vqa.evaluation.table import format_table
+from vqa.files import replacing
 from vqa.metrics.answers import answer_key
 
 log = logging.getLogger(__name__)
@@ -36,14 +37,19 @@ def write_outputs(
     summary = scores.summary if scores else {"questions": len(examples)}
     _write_rows(folder, _rows(dataset, examples, predictions, scores, seen))
     _report(folder, split, {**summary, **(notes or {})})
-    for path in write_submissions(folder, dataset, split, examples, predictions):
-        print(f"Official results file: {path}")
+    try:
+        for path in write_submissions(folder, dataset, split, examples, predictions):
+            print(f"Official results file: {path}")
+    except VQAError as error:
+        if not has_answers:
+            raise
+        log.warning("%s", error)  # the scores were the point, and they are written
     return scores
 
 
 def score_file(folder: Path, dataset: Dataset, split: str, path: str | Path) -> Scores:
     """Score any system's answers. Every question of the split counts, whatever the file holds."""
-    predictions = read_predictions(path)
+    predictions = [prediction.in_task(dataset.task) for prediction in read_predictions(path)]
     dataset.require([split], images=False, download=False)
     examples = dataset.read(split)
     matching = match(examples, predictions)
@@ -127,13 +133,9 @@ def _report(folder: Path, split: str, summary: Mapping[str, Any]) -> None:
 
 
 def _write(path: Path, pieces: Iterable[str]) -> None:
-    """Write, then rename: sweeps take these files as the sign of a finished run."""
-    partial = path.with_name(f".{path.name}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("w", encoding="utf-8", newline="\n") as file:
+        with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(pieces)
-        partial.replace(path)
     except OSError as error:
         raise VQAError(
             f"Cannot write {path}: {error.strerror}. Set hydra.run.dir to a writable folder."

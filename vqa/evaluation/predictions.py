@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from vqa.data.dataset import Task
 from vqa.data.example import QuestionId
 from vqa.errors import VQAError
 
@@ -21,6 +22,13 @@ class Prediction:
     open_ended: str | None = None  # both forms are given where the question has choices
     multiple_choice: str | None = None
     confidence: float | None = None
+
+    def in_task(self, task: Task) -> "Prediction":
+        """With that task's form as its answer, if it was made for the other task."""
+        form = getattr(self, task)
+        if form in (None, self.answer) or self.answer not in (self.open_ended, self.multiple_choice):
+            return self
+        return replace(self, answer=form, confidence=None)
 
 
 def read_predictions(path: str | Path) -> list[Prediction]:

@@ -14,6 +14,7 @@ from vqa.data.vqa_challenge import OFFICIAL_NAMES, TASK_NAMES, VQA, VQA2
 from vqa.errors import VQAError
 from vqa.evaluation.matching import match
 from vqa.evaluation.predictions import Prediction
+from vqa.files import replacing
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def write_submissions(
     if isinstance(dataset, Visual7W):
         return _visual7w(folder, split, examples, predictions)
     if isinstance(dataset, VQA) and dataset.parts(split) == [split] and split in OFFICIAL_NAMES:
-        # Checked against the questions file itself: `examples` lacks the questions of skipped images.
+        # Checked against the questions file itself: `examples` may be only a part of it.
         official = examples if split == "val" else dataset.read(split)
         return _vqa(folder, dataset, split, official, predictions)
     return []
@@ -49,14 +50,14 @@ def _vqa(
             if task == "multiple_choice" and answer not in example.choices:
                 raise VQAError(
                     f"No results file was written: {answer!r} is not a candidate of question "
-                    f"{example.question_id}. For free answers, use data.task=open_ended."
+                    f"{example.question_id}. Restore any images that were skipped."
                 )
             records.append({"question_id": example.question_id, "answer": answer})
         stem = f"{dataset.prefix or 'vqa_'}{TASK_NAMES[task]}_mscoco_{OFFICIAL_NAMES[split]}"
         paths.append(path := _write(folder / f"{stem}_{_METHOD}_results.json", records))
         if task == dataset.task and split != "val" and not isinstance(dataset, VQA2):
-            with zipfile.ZipFile(folder / "results.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-                archive.write(path, path.name)
+            with replacing(folder / "results.zip") as temporary, zipfile.ZipFile(temporary, "w") as archive:
+                archive.write(path, path.name, zipfile.ZIP_DEFLATED)
             paths.append(folder / "results.zip")
     if isinstance(dataset, VQA2) and split == "test-dev":
         log.warning("The VQA v2 server is reported to want split=test in every phase, Test-Dev included.")
@@ -84,5 +85,6 @@ def _complete(examples: Sequence[Example], predictions: Sequence[Prediction]) ->
 
 
 def _write(path: Path, records: list[dict[str, Any]]) -> Path:
-    path.write_text(json.dumps(records), encoding="utf-8")
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(records), encoding="utf-8")
     return path
