@@ -100,7 +100,7 @@ def test_a_copied_cache_needs_no_network_and_no_model(images, cache, tmp_path, m
 
 
 def test_a_second_start_reads_no_image_but_sees_one_that_kept_its_size_and_date(images, cache, monkeypatch):
-    monkeypatch.setattr(files, "_CLOCK_TICK_NS", 0)
+    monkeypatch.setattr(files, "CLOCK_TICK_NS", 0)
     path = images["3.png"] = images["3.png"].with_suffix(".bmp")
     picture(3).save(path)
     prepare(images, cache)

@@ -18,12 +18,13 @@ from tqdm import tqdm
 from vqa.errors import VQAError
 from vqa.features import store as stores
 from vqa.features.backbone import Backbone
-from vqa.features.files import digest_bytes, digest_file, digest_files, write_atomically
+from vqa.features.files import digest_bytes, digest_file, digest_files
 from vqa.features.grids import Grids
 from vqa.features.images import open_image
 from vqa.features.imported import import_features, match_images, open_imported
 from vqa.features.shards import VALUE_TYPE, write_shard
 from vqa.features.store import Claim, Store, in_units
+from vqa.files import replacing
 
 _LISTED = 20  # bad images named in a message
 _POLL_SECONDS = 0.2
@@ -305,7 +306,8 @@ def _bad_images(problems: Mapping[str, str], total: int, cache_dir: Path) -> VQA
         listing = cache_dir / "features" / "bad-images" / f"{digest_bytes(text)[:8]}.txt"
         message.append(f"  and {len(lines) - _LISTED:,} more.")
         with contextlib.suppress(OSError):
-            write_atomically(listing, text)
+            with replacing(listing) as temporary:
+                temporary.write_bytes(text)
             message[-1] += f" All are listed in {listing}"
     if len(lines) == total:
         message.append("None can be used: check that this is the right place for the data set's images.")

@@ -1,11 +1,10 @@
-"""Digests of files, remembered between runs, and writes that are whole or absent."""
+"""Digests of files, and the notes that remember them between runs."""
 
 import contextlib
 import hashlib
 import json
 import os
 import time
-import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,8 +12,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from vqa.files import replacing
+
 DIGEST_LENGTH = 32  # hexadecimal digits of SHA-256
-_CLOCK_TICK_NS = 2 * 10**9  # the coarsest file systems cannot tell two writes apart within this time
+CLOCK_TICK_NS = 2 * 10**9  # the coarsest file systems cannot tell two writes apart within this time
 _FILES_PER_TASK = 64
 
 
@@ -31,20 +32,6 @@ def digest_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
-def write_atomically(path: Path, data: bytes | memoryview, partial: Path | None = None) -> None:
-    """Write to `partial`, then rename it: a reader, a kill or a full disk never leaves half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial or path.with_name(f"{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def read_note(path: Path) -> dict[str, Any]:
     """A note only saves work, so one that is absent or damaged is an empty one."""
     try:
@@ -55,8 +42,9 @@ def read_note(path: Path) -> dict[str, Any]:
 
 
 def write_note(path: Path, note: dict[str, Any]) -> None:
-    with contextlib.suppress(OSError):  # a read-only cache still serves what it holds
-        write_atomically(path, json.dumps(note).encode())
+    """Fails silently: a read-only cache still serves what it holds."""
+    with contextlib.suppress(OSError), replacing(path) as temporary:
+        temporary.write_text(json.dumps(note), encoding="utf-8")
 
 
 def digest_files(paths: Sequence[Path], cache_dir: Path) -> list[str | OSError]:
@@ -65,7 +53,7 @@ def digest_files(paths: Sequence[Path], cache_dir: Path) -> list[str | OSError]:
     folder = Path(os.path.commonprefix(names) + "_").absolute().parent  # noqa: RUF071 - commonpath is slow
     note_path = cache_dir / "features" / "digests" / f"{digest_value(str(folder))}.json"
     note = read_note(note_path)
-    settled = time.time_ns() - _CLOCK_TICK_NS
+    settled = time.time_ns() - CLOCK_TICK_NS
 
     digests: dict[str, str | OSError] = {}
     unread: list[tuple[str, str | None]] = []

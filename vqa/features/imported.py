@@ -13,10 +13,11 @@ from tqdm import tqdm
 from vqa.errors import VQAError
 from vqa.features import store as stores
 from vqa.features.backbone import FORMAT, IMPORTED, Backbone
-from vqa.features.files import digest_files, digest_value, read_note, write_atomically
+from vqa.features.files import digest_files, digest_value, read_note
 from vqa.features.foreign import Features, list_files, read_features, stored_size
 from vqa.features.shards import write_shard
 from vqa.features.store import Store, in_units
+from vqa.files import replacing
 
 _CONTENTS = "contents.json"  # written last, so it marks a finished import
 
@@ -71,7 +72,8 @@ def _copy(files: Sequence[Path], store: Store) -> dict[str, Any]:
     if not keys:
         raise VQAError(f"{files[0]} holds no features.")
     contents = {"format": FORMAT, "channels": channels, "keys": keys}
-    write_atomically(store.folder / _CONTENTS, json.dumps(contents).encode())
+    with replacing(store.folder / _CONTENTS) as temporary:
+        temporary.write_text(json.dumps(contents), encoding="utf-8")
     store.refresh()
     return contents
 

@@ -10,6 +10,7 @@ Format 1:
 
 import io
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ import h5py
 import numpy as np
 
 from vqa.errors import VQAError
-from vqa.features.files import digest_bytes, digest_file, write_atomically
+from vqa.features.files import digest_bytes, digest_file
 
 FORMAT = 1
 VALUE_TYPE = np.dtype("<f2")
@@ -55,6 +56,7 @@ def write_shard(
     boxes: Sequence[np.ndarray] | None = None,  # each [regions, 4]
     partial: Path | None = None,
 ) -> Path:
+    """`partial` is its name until it is whole: one that the caller can find and remove after a kill."""
     # Built in memory: HDF5 does not recover from a full disk, and a plain write does.
     buffer = io.BytesIO()
     offsets = np.cumsum([0, *(len(grid) for grid in grids)], dtype=np.int64)
@@ -69,13 +71,21 @@ def write_shard(
             file["boxes"] = np.concatenate(boxes, dtype=BOX_TYPE)
         file["values"] = np.concatenate(grids, dtype=VALUE_TYPE)
     path = folder / f"{digest_bytes(buffer.getbuffer())}.h5"
+    partial = partial or path.with_suffix(".partial")
     try:
-        write_atomically(path, buffer.getbuffer(), partial)
+        folder.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as output:
+            output.write(buffer.getbuffer())
+            output.flush()
+            os.fsync(output.fileno())
+        partial.replace(path)
     except OSError as error:
         raise VQAError(
             f"Cannot write features to {folder}: {error.strerror}. Make room or set cache_dir=, "
             "then run the command again: the finished shards are kept."
         ) from error
+    finally:
+        partial.unlink(missing_ok=True)
     return path
 
 

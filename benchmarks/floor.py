@@ -1,0 +1,49 @@
+"""The floor: the time that a step's unavoidable matrix products take at this machine's best rate."""
+
+import re
+from typing import Any
+
+import torch
+from torch import nn
+
+from benchmarks.workloads import Bench
+from vqa.nn.attention import StackedAttention
+
+_PER_IMAGE = re.compile(r"attention\.(project|hops\.\d+\.image|visual\.item)\.")
+_PER_WORD = re.compile(r"encoder\.|attention\.textual\.(item|score)\.")
+_PER_REGION = re.compile(r"attention\.(hops\.\d+|visual)\.score\.")
+_SHARED_BY_ALL_QUESTIONS = ("controller.state", "controller.cell.weight_hh")
+
+
+def operations_per_question(model: Any, regions: int, words: float, questions_per_image: float) -> float:
+    """Floating-point operations of training. Padding counts for nothing, and an image is projected once."""
+    tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
+    products = 0.0  # multiply-adds. A product is made forwards, and once for each factor's gradient.
+    for name, weight in model.named_parameters():
+        if weight.ndim < 2 or weight in tables or name in _SHARED_BY_ALL_QUESTIONS:
+            continue
+        if _PER_IMAGE.match(name):
+            uses = regions / questions_per_image
+        else:
+            uses = words if _PER_WORD.match(name) else regions if _PER_REGION.match(name) else 1
+        passes = 2 if name == "attention.project.weight" else 3  # the grid needs no gradient
+        products += passes * uses * weight.numel()
+
+    attention = model.attention
+    sums = len(attention.hops) if isinstance(attention, StackedAttention) else 1  # of regions, by weight
+    products += 3 * sums * regions * attention.project.out_features
+    if model.memory.width:
+        products += 2 * 3 * model.memory.slots.numel()  # cosines, and the read
+    return 2 * products
+
+
+def best_rate(bench: Bench, dtype: torch.dtype) -> float:
+    """Operations a second in a large product: the best of several tries."""
+    side = 256 if bench.quick else 8192 if bench.on_gpu else 2048
+    a, b, out = torch.randn(3, side, side, device=bench.device, dtype=dtype)
+    seconds = []
+    for _ in range(10):
+        began = bench.clock()
+        torch.mm(a, b, out=out)
+        seconds.append(bench.clock() - began)
+    return 2 * side**3 / min(seconds)

@@ -1,0 +1,155 @@
+"""The plain baseline: the project's weights and equations, run the way most code bases do.
+
+Each question reads and projects its own copy of its grid, and is padded to the longest in the data set.
+It has the project's precision and, on a GPU, loader processes and pinned memory.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import h5py
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, RandomSampler
+
+from benchmarks.workloads import Bench
+from vqa.data.collation import Collator
+from vqa.features.grids import Grids
+from vqa.models.recipe import OPTIMIZERS
+from vqa.nn.attention import StackedAttention
+from vqa.nn.encoders import BiLSTMEncoder, LSTMEncoder
+from vqa.nn.parts import Questions, masked_mean, masked_softmax
+from vqa.training.fitting import Run
+
+
+class PlainQuestions(Dataset):
+    """One question and its grid at a time, from one HDF5 array."""
+
+    def __init__(self, collator: Collator, grids: Grids, path: Path) -> None:
+        if not path.exists():
+            with h5py.File(path, "w") as file:
+                array = file.create_dataset("grids", (len(grids), grids.regions, grids.channels), "float16")
+                for row in range(len(grids)):
+                    array[row] = grids.read([row]).values[0].numpy()
+        split, rows = collator.split, collator.learnable()
+        places, mask = split.tokens.positions(rows)
+        self.tokens = collator.word_ids[split.tokens.values[places]] * mask
+        self.images = collator.grid_rows[split.image[rows]]
+        self.labels = collator.answer_ids[split.label[rows]].clip(0, collator.classes - 1)
+        self.path, self.array = path, None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, row: int) -> tuple[Any, ...]:
+        if self.array is None:
+            self.array = h5py.File(self.path, "r", locking=False)["grids"]
+        assert self.array is not None
+        return (
+            torch.from_numpy(self.array[self.images[row]]),
+            self.tokens[row],
+            self.images[row],
+            self.labels[row],
+        )
+
+
+def forward(model: Any, grids: Tensor, tokens: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits, and the query that the memory was asked."""
+    grids, mask = grids.float(), tokens != 0
+    if model.normalize:
+        grids = F.normalize(grids, dim=-1) * grids.shape[-1] ** 0.5
+    vector, words = _encode(model.encoder, tokens, mask)
+    if isinstance(model.attention, StackedAttention):
+        query = model.query(_stacked(model.attention, grids, vector))
+    else:
+        query = model.query(_coattention(model.attention, grids, words, mask))
+    return model.head(torch.cat([query, model.memory.read(query, images)], -1)), query
+
+
+def _encode(encoder: Any, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    if not isinstance(encoder, LSTMEncoder | BiLSTMEncoder):
+        encoded = encoder(Questions(tokens, mask))
+        return encoded.vector, encoded.words
+    x, rows, last = (
+        encoder.embedding(tokens),
+        torch.arange(len(tokens), device=tokens.device),
+        mask.sum(1) - 1,
+    )
+    if isinstance(encoder, LSTMEncoder):
+        states = encoder.lstm(x)[0]
+        return states[rows, last], states
+    mirror = (last[:, None] - torch.arange(mask.shape[1], device=mask.device)) % mask.shape[1]
+    ahead, behind = (
+        encoder.forwards(x)[0],
+        encoder.backwards(x[rows[:, None], mirror])[0][rows[:, None], mirror],
+    )
+    return torch.cat([ahead[rows, last], behind[:, 0]], -1), torch.cat([ahead, behind], -1)
+
+
+def _stacked(attention: Any, grids: Tensor, u: Tensor) -> Tensor:
+    v = torch.tanh(attention.project(grids))
+    for hop in attention.hops:
+        p = hop.score(torch.tanh(hop.image(v) + hop.query(u)[:, None])).softmax(1)
+        u = u + (p.transpose(1, 2) @ v).squeeze(1)
+    return u
+
+
+def _coattention(attention: Any, grids: Tensor, q: Tensor, mask: Tensor) -> Tensor:
+    v = attention.project(grids)
+    m0 = torch.tanh(v.mean(1)) * masked_mean(q, mask)
+
+    def scores(glimpse: Any, items: Tensor) -> Tensor:
+        return glimpse.score(torch.tanh(glimpse.item(items)) * torch.tanh(glimpse.base(m0))[:, None]).squeeze(
+            -1
+        )
+
+    v_star = torch.tanh(scores(attention.visual, v).softmax(-1)[:, None] @ v)
+    q_star = masked_softmax(scores(attention.textual, q), mask)[:, None] @ q
+    return torch.cat([v_star, q_star], -1).squeeze(1)
+
+
+def time_plain(bench: Bench, run: Run, path: Path, steps: int) -> tuple[float, float]:
+    """Questions a second in training, and in evaluation (without scoring)."""
+    model: Any = run.model.to(bench.device)
+    assert run.data.grids is not None
+    questions = PlainQuestions(run.data.collators["train"], run.data.grids, path)
+    size, warm_up = run.data.loading.batch_size, 10 if bench.on_gpu else 1
+    sampler = RandomSampler(questions, num_samples=(warm_up + steps) * size)
+    loader = DataLoader(
+        questions, size, sampler=sampler, num_workers=4 * bench.on_gpu, pin_memory=bench.on_gpu
+    )
+    optimizer = OPTIMIZERS[model.recipe.name](model.parameters(), lr=model.recipe.lr)
+
+    def batches() -> Iterator[list[Tensor]]:
+        return ([part.to(bench.device, non_blocking=True) for part in batch] for batch in loader)
+
+    def train() -> Iterator[None]:
+        model.train()
+        for grids, tokens, images, labels in batches():
+            with torch.autocast(bench.device.type, torch.bfloat16, enabled="bf16" in run.trainer.precision):
+                logits, query = forward(model, grids, tokens, images)
+                loss = F.cross_entropy(logits, labels)
+            optimizer.zero_grad()
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), model.recipe.clip or torch.inf)
+            model.memory.write(query.detach(), labels, images)
+            optimizer.step()
+            yield
+
+    @torch.no_grad()
+    def evaluate() -> Iterator[None]:
+        model.eval()
+        for grids, tokens, images, _ in batches():
+            forward(model, grids, tokens, images)[0].argmax(-1).tolist()
+            yield
+
+    def questions_a_second(loop: Iterator[None]) -> float:
+        list(islice(loop, warm_up))
+        began = bench.clock()
+        list(islice(loop, steps))
+        return steps * size / (bench.clock() - began)
+
+    return questions_a_second(train()), questions_a_second(evaluate())

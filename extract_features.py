@@ -1,0 +1,6 @@
+"""The same as `vqa-extract`. Try --help."""
+
+from vqa.cli.extract import main
+
+if __name__ == "__main__":
+    main()
