@@ -70,7 +70,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             contents = torch.load(file, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError:
             raise VQAError(
-                f"{path} is not a checkpoint of this project: it holds something other than tensors and plain "
+                f"{path} is not a checkpoint of this project: it holds more than tensors and plain "
                 "values, so it was not opened."
             ) from None
         except Exception:  # a damaged archive fails in many ways

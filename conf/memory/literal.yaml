@@ -1,5 +1,5 @@
 _target_: vqa.nn.memory.LiteralMemory
 name: literal
 slots: 128
-decay: 1e-4 # gamma
+decay: 1.0e-4 # gamma
 least_used: 4 # n

@@ -32,6 +32,9 @@ def evaluate(cfg: DictConfig) -> None:
 
 def _over_the_checkpoints_data(arguments: list[str]) -> list[str]:
     """Without `data=NAME` the config has no `data` keys to override, so they are added."""
-    if any(argument.startswith("data=") for argument in arguments):
+    keys = {argument.partition("=")[0] for argument in arguments}
+    if "data.test" in keys and "split" not in keys:  # whoever names a test file wants it answered
+        arguments = [*arguments, "split=test"]
+    if "data" in keys:
         return arguments
     return [f"++{argument}" if argument.startswith("data.") else argument for argument in arguments]

@@ -16,7 +16,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEn
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from vqa.checkpoint import read_checkpoint, write_checkpoint
+from vqa.checkpoint import write_checkpoint
 from vqa.errors import VQAError
 
 _HARMLESS = (
@@ -25,6 +25,8 @@ _HARMLESS = (
     "exists and is not empty",
     "no logger configured",
     "LeafSpec",
+    "`broadcast_buffers` is deprecated",  # its successor is not in torch 2.9
+    "all_gather is deprecated",
     "Total length of `list` across ranks is zero",
     "You're resuming from a checkpoint that ended before",
     "when logging on epoch level in distributed setting",
@@ -39,7 +41,7 @@ class SafeCheckpointIO(TorchCheckpointIO):
         write_checkpoint(checkpoint, Path(path))
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> Any:
-        return read_checkpoint(Path(path))
+        return torch.load(path, map_location="cpu", weights_only=True)
 
 
 class Quiet(Callback):

@@ -1,0 +1,129 @@
+"""What must hold of every model, whatever its parts."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tests.models.building import EXAMPLES, make
+from vqa.data.example import Example
+from vqa.models.base import ranked_choices
+from vqa.nn.exemplar import ExemplarMemory
+from vqa.nn.memory import LRUAMemory
+from vqa.nn.parts import Memory
+
+MODELS = [
+    "san cnn stacked none",
+    "san lstm stacked lrua",
+    "san bilstm coattention exemplar",
+    "blind lstm none none",
+    "memvqa bilstm coattention lrua",
+    "memvqa bilstm coattention literal",
+    "memvqa cnn stacked none",
+    "recall pretrained dot exemplar",
+    "recall lstm coattention lrua",
+]
+
+
+def after_a_step(name, **options):
+    model, batches = make(*name.split(), **options)
+    batch = batches()
+    output = model.train()(batch)
+    model.memory.write(output.query.detach(), batch.labels, batch.image_ids + 1)
+    if isinstance(model.memory, ExemplarMemory):
+        model.memory.rebuild(
+            model.cues(batch, output).detach(), batch.labels, batch.image_ids, [("", "")] * 6
+        )
+    return model, batches
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("name", MODELS)
+def test_padding_batch_mates_and_order_never_change_an_answer(name, ragged):
+    model, batches = after_a_step(name, ragged=ragged)
+    before = deepcopy(model.eval().state_dict())
+    alone = torch.cat([model.predict(batches([row])).answers for row in range(6)])
+    random = np.random.default_rng(0)
+    for _ in range(5):
+        rows = random.choice(6, random.integers(2, 9))
+        torch.testing.assert_close(model.predict(batches(rows)).answers, alone[rows], rtol=0, atol=1e-7)
+    for key, value in model.state_dict().items():
+        assert torch.equal(value, before[key]) if torch.is_tensor(value) else value == before[key]
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if "blind" not in name])
+def test_padding_regions_get_no_attention_and_change_nothing(name):
+    model, batches = after_a_step(name, ragged=True)
+    batch = batches()
+    belief, padding = model.eval().predict(batch), ~batch.regions.mask
+    assert (belief.attended.regions * padding[batch.regions.index, None]).abs().max() == 0
+    batch.regions.values[padding] = 99
+    torch.testing.assert_close(model.predict(batch).answers, belief.answers)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_parameter_gets_a_gradient(name):
+    model, batches = after_a_step(name)
+    batch = batches()
+    model.losses(batch, model(batch)).sum().backward()
+    idle = [key for key, p in model.named_parameters() if p.grad is None or p.grad.abs().max() < 1e-13]
+    assert idle == []
+
+
+@pytest.mark.parametrize("name", ["san cnn stacked none", "recall pretrained dot none"])
+def test_a_candidates_position_never_decides(name):
+    random = np.random.default_rng(0)
+    candidates = ("Cup.", "red", "never seen", "nor this", "2")
+    examples = [
+        replace(EXAMPLES[0], choices=tuple(random.permutation(candidates).tolist())) for _ in range(6)
+    ]
+    model, batches = make(*name.split(), examples=[*EXAMPLES, *examples])
+    batch = batches(range(6, 12))
+    batch.questions.states[:] = batch.questions.states[0].clone()
+    rankings = {tuple(text for text, _ in row) for row in ranked_choices(batch, model.eval().predict(batch))}
+    assert len(rankings) == 1
+    assert sorted(rankings.pop()) == sorted(candidates)
+
+
+def test_soft_targets_are_the_shares_of_the_answers_in_the_classifier():
+    humans = ("cup",) * 5 + ("red",) * 3 + ("nobody agreed on this",) * 2
+    model, batches = make(
+        "san", "cnn", "stacked", "none", examples=[*EXAMPLES, Example(6, "a", "what", "cup", humans)]
+    )
+    batch = batches([6])
+    output = model(batch)
+    cup, red = output.logits.log_softmax(-1)[0, model.vocabulary.answer_ids(["cup", "red"])]
+    torch.testing.assert_close(model.losses(batch, output)[0], -(5 * cup + 3 * red) / 8)
+
+
+def recall_of_last_step(memory):
+    """Each step shows new keys with random labels, then asks for the labels of the last step's keys."""
+    head = torch.nn.Linear(20 + memory.width, 4)
+    optimiser, right = torch.optim.Adam([*head.parameters(), *memory.parameters()], lr=0.05), []
+    for step in range(150):
+        keys, labels = torch.randn(8, 16), torch.randint(4, (8,))
+        pictures = torch.arange(8) + 16 * step
+        memory.write(torch.cat([keys, torch.eye(4)[labels]], 1), labels, pictures)
+        queries = torch.cat([keys, torch.zeros(8, 4)], 1)
+        logits = head(torch.cat([queries, memory.read(queries, pictures + 8)], 1))
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(logits, labels).backward()
+        optimiser.step()
+        right.append((logits.argmax(1) == labels).float().mean())
+    return torch.stack(right[-50:]).mean()
+
+
+def test_lrua_solves_a_task_that_no_memory_cannot():
+    torch.manual_seed(0)
+    assert recall_of_last_step(LRUAMemory(20, slots=64, decay=0.95, sharpness=20)) > 0.95
+    assert recall_of_last_step(Memory(20)) < 0.35
+
+
+def test_lrua_slots_never_outgrow_what_is_written():
+    torch.manual_seed(0)
+    memory = LRUAMemory(8, slots=16, decay=0.95, sharpness=20)
+    for step in range(300):
+        memory.write(torch.ones(8, 8) - torch.rand(8, 8) / 10, torch.zeros(8), torch.full((8,), step))
+    assert memory.slots.abs().max() <= 1 + 1e-5

@@ -1,0 +1,66 @@
+"""What cannot work ends with one short message, before features are extracted."""
+
+import pytest
+
+from tests.support import evaluate, train
+
+REFUSED = {
+    "data=daquar data_dir=/no/such/folder": "download=true",
+    "answres=10": "Unknown key 'answres'",
+    "attention=coattention attention.layers=3": "Unknown key 'attention.layers'",
+    "model=bert": "Choose from: blind, guess, memvqa, recall, san",
+    "answers=many": "answers",
+    "answers=0": "answers must be 1 or more",
+    "batch_size=0": "batch_size must be 1 or more",
+    "targets=hard": "soft or consensus",
+    "optim.lr=fast": "lr",
+    "optim.name=lion": "adamw, adam, sgd",
+    "attention.layers=0": "attention.layers",
+    "sizes.hidden=-4 encoder=lstm": "encoder.hidden",
+    "model=memvqa sizes.hidden=7": "must be even",
+    "model=blind attention=stacked": "never sees a picture",
+    "model=guess memory=lrua": "learns nothing",
+    "model=guess encoder=lstm": "learns nothing",
+    "memory=literal trainer=ddp trainer.devices=2": "one device",
+    "memory=literal questions_per_image=4": "leak",
+    "memory=lrua batch_size=2000": "memory.slots=16000",
+    "trainer.gradient_clip_val=1": "optim.clip",
+    "trainer.precision=16-mixed": "bf16-mixed",
+    "trainer.accelerator=abacus": "trainer settings",
+    "trainer.num_nodes=2": "srun or torchrun",
+    "trainer.max_epochs=0": "no step to train",
+    "init_from=/no/such.ckpt": "no checkpoint",
+    "resume=/no/such.ckpt": "no checkpoint",
+    "+encoder.depth=3": "depth",
+}
+
+
+@pytest.mark.parametrize("overrides", REFUSED)
+def test_training(overrides, tmp_path, capsys):
+    with pytest.raises(SystemExit) as ending:
+        train(tmp_path / "run", f"cache_dir={tmp_path / 'cache'}", *overrides.split())
+    message = capsys.readouterr().err
+    assert ending.value.code == 1
+    assert message.startswith("error: ") and REFUSED[overrides] in message
+    assert len(message.splitlines()) < 12
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "reason"),
+    [
+        ("", "Give either checkpoint"),
+        ("predictions=a.jsonl", "which data set"),
+        ("checkpoint=a.ckpt", "no checkpoint"),
+    ],
+)
+def test_evaluation(overrides, reason, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        evaluate(tmp_path, *overrides.split())
+    assert reason in capsys.readouterr().err
+
+
+def test_a_diverged_run_says_so(shapes, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        train(tmp_path, *shapes, "optim.lr=1e38", "optim.clip=null", "batch_size=8")
+    assert "Lower optim.lr" in capsys.readouterr().err

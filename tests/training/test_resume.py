@@ -1,0 +1,121 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests.support import TINY, merged, metrics, train
+from tests.training.comparing import assert_same_model
+from vqa.training.saving import Saver
+
+RUN = [
+    "model=memvqa",
+    "batch_size=16",
+    "trainer.max_epochs=3",
+    "save_every=2",
+    "optim.noise=1e-6",
+]  # 5 steps an epoch
+
+
+@pytest.fixture(scope="module")
+def unbroken(shapes, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("unbroken"), *shapes, *RUN)
+
+
+def assert_same_run(run, unbroken):
+    for name in ("last", "best"):
+        assert_same_model(run, unbroken, name, tolerance=0)
+    assert metrics(run) == metrics(unbroken)
+
+
+def crash_at(monkeypatch, step):
+    hook = Saver.on_train_batch_end
+
+    def crashing(self, trainer, *arguments):
+        if trainer.global_step == step:
+            raise ZeroDivisionError
+        hook(self, trainer, *arguments)
+
+    monkeypatch.setattr(Saver, "on_train_batch_end", crashing)
+
+
+@pytest.mark.parametrize("steps", [[3], [5], [6], [9, 11, 15]])
+def test_a_crashed_run_resumes_exactly(steps, shapes, unbroken, tmp_path, monkeypatch):
+    for step in steps:
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            crash_at(patch, step)
+            train(tmp_path, *shapes, *RUN, "resume=true")
+    assert_same_run(train(tmp_path, *shapes, *RUN, "resume=true"), unbroken)
+    assert len(list((tmp_path / "log").glob("metrics*.csv"))) <= len(steps) + 1
+
+
+def test_a_run_stopped_within_an_epoch_can_be_extended(shapes, unbroken, tmp_path):
+    train(tmp_path, *shapes, *RUN, "trainer.max_steps=7")
+    assert_same_run(train(tmp_path, *shapes, *RUN, "resume=true"), unbroken)
+    assert_same_run(train(tmp_path, *shapes, *RUN, "resume=true"), unbroken)  # nothing is left to do
+
+
+def test_accumulated_gradients_and_an_exemplar_memory_resume_exactly(shapes, tmp_path, monkeypatch):
+    options = [*shapes, *RUN, "memory=exemplar", "trainer.accumulate_grad_batches=2"]
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        crash_at(patch, 5)
+        train(tmp_path / "broken", *options)
+    assert_same_run(train(tmp_path / "broken", *options, "resume=true"), train(tmp_path / "whole", *options))
+
+
+KILL_IN_STEP_8 = """
+import os, signal
+from vqa.cli.train import main
+from vqa.models.network import Network
+
+step = Network.training_step
+Network.training_step = lambda self, *a: os.kill(os.getpid(), signal.SIGKILL) if self.global_step == 8 else step(self, *a)
+main()
+"""
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGKILL")
+def test_a_killed_slurm_job_resumes_by_itself_when_requeued(shapes, unbroken, tmp_path):
+    def launch(*program, **environment):
+        command = [sys.executable, *program, *merged(*TINY, *shapes, *RUN)]
+        environment = os.environ | {"SLURM_JOB_ID": "7", **environment}
+        return subprocess.run(command, cwd=tmp_path, env=environment, check=False).returncode
+
+    script = ["-c", KILL_IN_STEP_8]
+    assert launch(*script) == -signal.SIGKILL
+    (run,) = (tmp_path / "outputs" / "slurm-7").iterdir()
+    assert torch.load(run / "checkpoints" / "last.ckpt")["global_step"] == 8
+    assert launch("-c", "from vqa.cli.train import main; main()", SLURM_RESTART_COUNT="1") == 0
+    assert (run / "log" / "metrics-1.csv").exists()
+    assert_same_run(run, unbroken)
+
+
+def test_a_runs_folder_is_enough_to_resume(shapes, unbroken, tmp_path, monkeypatch):
+    from tests.support import run
+    from vqa.cli.train import main
+
+    folder = tmp_path / "my run (1)"
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        crash_at(patch, 8)
+        train(folder, *shapes, *RUN)
+    run(main, f"resume={folder}")
+    assert_same_run(folder, unbroken)
+
+
+@pytest.mark.parametrize("change", ["batch_size=8", "seed=1", "memory=none", "answers=2"])
+def test_resuming_with_other_settings_is_refused(change, shapes, unbroken, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        train(tmp_path, *shapes, *RUN, change, f"resume={unbroken}")
+    assert "was trained with other settings" in capsys.readouterr().err
+
+
+def test_a_failed_save_keeps_the_earlier_checkpoint(tmp_path):
+    from vqa.checkpoint import write_checkpoint
+
+    write_checkpoint({"step": 1}, tmp_path / "last.ckpt")
+    with pytest.raises(Exception, match=r"pickle|local"):
+        write_checkpoint({"step": lambda: 2}, tmp_path / "last.ckpt")
+    assert [path.name for path in tmp_path.iterdir()] == ["last.ckpt"]
+    assert torch.load(tmp_path / "last.ckpt") == {"step": 1}
