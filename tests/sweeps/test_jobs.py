@@ -172,6 +172,11 @@ def test_gpus_go_by_their_machine_wide_names(monkeypatch):
     assert gpus.visible_gpus() == ["3", "1"]
 
 
+def test_a_long_name_keeps_its_short_parts():
+    overrides = [f"data.columns.{key}=a long heading" for key in ("image", "question", "answer")]
+    assert "memory-lrua_seed-2_" in naming.job_name([*overrides, "seed=2", "memory=lrua"], {})
+
+
 @settings(max_examples=50, derandomize=True, deadline=None)
 @given(st.text(max_size=300), st.text(max_size=300))
 def test_any_value_gives_a_short_folder_that_hydra_can_parse(first, second):

@@ -49,7 +49,10 @@ def work(cfg, job):
 
 
 def task(cfg):
-    with patch("vqa.sweeps.gpus.visible_gpus", lambda: os.environ.get("FAKE_GPUS", "").split()):
+    with (
+        patch("vqa.sweeps.gpus.visible_gpus", lambda: os.environ.get("FAKE_GPUS", "").split()),
+        patch("vqa.cli.job.data_digest", lambda config: "digest"),
+    ):
         return run_job(cfg, lambda job: work(cfg, job))
 
 

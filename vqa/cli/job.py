@@ -22,7 +22,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from vqa.errors import VQAError
 from vqa.sweeps import gpus, naming
-from vqa.sweeps.provenance import provenance
+from vqa.sweeps.provenance import data_digest, provenance
 from vqa.sweeps.record import FILE_NAME, Outcome, RunRecord, essential, read_record
 
 __all__ = ["Job", "Outcome", "run_job"]
@@ -74,6 +74,10 @@ def _run(cfg: DictConfig, work: Callable[[Job], Outcome], folder: Path, in_sweep
     if earlier and essential(earlier.config) != essential(config):
         raise VQAError(f"{folder} holds a run with other settings. Move it away, or choose another folder.")
     if earlier and earlier.outcome:
+        if data_digest(config) not in (None, earlier.outcome.data_digest):
+            raise VQAError(
+                "It finished on data that has changed since. Set a new hydra.sweep.dir to train again."
+            )
         log.info("Finished earlier: %s", folder)
         return earlier.outcome.score
 

@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import dataclasses
 import io
+import os
 import re
 import sys
 import tempfile
@@ -34,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     rows = group_runs(find_runs(arguments.folders))
     # What can be refused is refused before any checkpoint is evaluated.
-    outside = _outside_rows(arguments.predictions, rows, arguments.split)
+    outside = _outside_rows(arguments.predictions, rows, arguments.split, arguments.trust)
     if arguments.baseline:
         select_baselines(rows + outside, arguments.baseline)
     name = arguments.folders[0].resolve().name
@@ -42,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
     for row in rows:
-        _read_results(row, arguments.split)
+        _read_results(row, arguments.split, arguments.trust)
     title = ", ".join(path.resolve().name for path in arguments.folders)
     report = build_report(title, rows + outside, arguments.split, arguments.baseline)
     formats.write_report(report, folder)
@@ -65,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="subtract from each row the nearest row with this setting, or an outside system's NAME; repeatable",
+        help="subtract the nearest row with this setting, or an outside system's NAME; repeatable",
     )
     parser.add_argument(
         "--split",
@@ -80,6 +82,9 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=FILE",
         help="add an outside system's answers as a row; repeatable, and files with one NAME are its seeds",
     )
+    parser.add_argument(
+        "--trust", action="store_true", help="let the runs name outside classes, which runs their code"
+    )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: reports/SWEEP/SPLIT")
     return parser
 
@@ -90,11 +95,11 @@ def _split_name(text: str) -> str:
     return text
 
 
-def _read_results(row: "Row", split: str) -> None:
+def _read_results(row: "Row", split: str, trust: bool) -> None:
     from vqa.reporting.sweep.results import read_scores
 
     for run in row.finished:
-        if result := read_scores(run.folder if split == "val" else _evaluated(run, split), split):
+        if result := read_scores(run.folder if split == "val" else _evaluated(run, split, trust), split):
             if row.results and result.questions != row.results[0].questions:
                 raise VQAError(
                     f"{run.folder} was scored on other {split} questions than the other seeds of its row. "
@@ -105,7 +110,7 @@ def _read_results(row: "Row", split: str) -> None:
             raise VQAError(f"{run.folder} has lost its metrics.json. Restore it, or move that folder away.")
 
 
-def _evaluated(run: "Run", split: str) -> Path:
+def _evaluated(run: "Run", split: str, trust: bool) -> Path:
     """The folder with the best checkpoint's outputs on `split`, which are made if absent or stale."""
     folder, checkpoint = run.folder / split, run.folder / "checkpoints" / "best.ckpt"
     metrics = folder / "metrics.json"
@@ -117,43 +122,79 @@ def _evaluated(run: "Run", split: str) -> Path:
         raise VQAError(f"{checkpoint} is missing, so that run cannot be scored on {split}.")
     print(f"Evaluating {run.folder} on {split}", file=sys.stderr)
     with contextlib.redirect_stdout(io.StringIO()):  # each run's own table would bury the report
-        _evaluate(run, checkpoint, split, folder)
+        _evaluate(run, checkpoint, split, folder, trust)
     return folder
 
 
-def _evaluate(run: "Run", checkpoint: Path, split: str, folder: Path) -> None:
-    raise NotImplementedError
+def _evaluate(run: "Run", checkpoint: Path, split: str, folder: Path, trust: bool) -> None:
+    """As evaluate.py does by default, but with the run's own data, cache and batch size."""
+    from hydra import compose, initialize_config_dir
+
+    from vqa.cli.entry import CONFIG_DIR, settings_from
+    from vqa.training.evaluating import evaluate
+    from vqa.training.settings import EvaluateSettings
+
+    with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+        defaults = settings_from(compose("evaluate", ["checkpoint=best.ckpt"]), EvaluateSettings)
+    settings = dataclasses.replace(
+        defaults,
+        checkpoint=checkpoint,
+        split=split,
+        data_dir=_recorded_folder(run, "data_dir") or defaults.data_dir,
+        cache_dir=_recorded_folder(run, "cache_dir") or defaults.cache_dir,
+        batch_size=run.record.config["batch_size"],
+        skip_bad_images=run.record.config["skip_bad_images"],
+        gallery=0,
+        trust=trust,
+    )
+    try:
+        evaluate(settings, folder)
+    except BaseException:
+        (folder / "metrics.json").unlink(missing_ok=True)  # it would pass for a whole evaluation
+        raise
 
 
-def _outside_rows(specifications: Sequence[str], rows: Sequence["Row"], split: str) -> list["Row"]:
+def _outside_rows(
+    specifications: Sequence[str], rows: Sequence["Row"], split: str, trust: bool
+) -> list["Row"]:
     """Scores other systems' files on the runs' data set."""
     if not specifications:
         return []
+    from vqa.data.opening import open_dataset
     from vqa.evaluation.outputs import score_file
     from vqa.reporting.sweep.results import read_scores
     from vqa.reporting.sweep.rows import Row
 
-    config = rows[0].runs[0].record.config
+    run = rows[0].runs[0]
+    config = run.record.config
     if any(row.runs[0].record.config["data"] != config["data"] for row in rows):
         raise VQAError(
             "--predictions needs runs with the same data settings. Report on one data set at a time."
         )
-    dataset = _dataset(config)
+    data_dir = _recorded_folder(run, "data_dir") or Path(os.environ.get("VQA_DATA_DIR", "data"))
+    data_dir = data_dir.absolute()
+    dataset = open_dataset(config["data"], data_dir, trust)
     systems: dict[str, Row] = {}
     for text in specifications:
         name, equals, file = text.partition("=")
         if not equals or Path(text).is_file():
             name, file = Path(text).stem, text
         with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
-            score_file(Path(scratch), dataset, split, Path(file).expanduser())
+            path = Path(file).expanduser().absolute()
+            with contextlib.chdir(_started_in(run)):  # where the data's relative paths start
+                score_file(Path(scratch), dataset, split, path)
             result = read_scores(Path(scratch), split)
         name = name or Path(file).stem
         systems.setdefault(name, Row({}, system=name)).results.extend([result] if result else [])
     return list(systems.values())
 
 
-def _dataset(config):
-    from hydra.utils import get_class
+def _recorded_folder(run: "Run", key: str) -> Path | None:
+    """The folder that a key of the run's configuration named, if this machine has it."""
+    folder = _started_in(run) / Path(run.record.config[key]).expanduser()
+    return folder if folder.is_dir() else None
 
-    data = {k: v for k, v in config["data"].items() if k not in ("_target_", "name")}
-    return get_class(config["data"]["_target_"])(data_dir=Path(config["data_dir"]), **data)
+
+def _started_in(run: "Run") -> Path:
+    folder = Path(run.record.provenance.get("directory", "."))
+    return folder if folder.is_dir() else Path()

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-import torch
 import wandb
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import WandbLogger
 
 from vqa.data.dataset import Dataset
 from vqa.data.example import Example
+from vqa.features.images import open_image
+from vqa.models.results import explain
+from vqa.reporting.figures import overlay
 from vqa.result import Result
 
 PICTURE_SIZE = (320, 320)
@@ -20,15 +22,14 @@ class ExampleTable(Callback):
     def __init__(self, count: int) -> None:
         self.count = count
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
         datamodule: Any = trainer.datamodule  # type: ignore[attr-defined]
         if not trainer.is_global_zero or "val" not in datamodule.dataset.splits:
             return
         examples, batch = datamodule.sample("val", self.count)
         was_training = module.training
         module.eval()
-        with torch.no_grad():
-            results = module.explain(trainer.strategy.batch_to_device(batch))  # type: ignore[operator]
+        results = explain(module, batch, use_choices=datamodule.dataset.task == "multiple_choice")
         module.train(was_training)
 
         rows = [
@@ -50,9 +51,6 @@ class ExampleTable(Callback):
 
 def _pictures(dataset: Dataset, example: Example, result: Result) -> list[Any] | None:
     """One picture per attention layer; none for a blind model, or for features without their images."""
-    from vqa.features.images import open_image
-    from vqa.reporting.figures import overlay
-
     if len(result.attention) == 0 or (result.attention.ndim == 2 and result.boxes is None):
         return None
     path = dataset.image_path(example.image)

@@ -39,6 +39,8 @@ def job_name(overrides: Iterable[str], config: dict[str, Any]) -> str:
 
 
 def _slug(settings: Mapping[str, str], prefix: str | None = None) -> str:
-    parts = [prefix] if prefix else []
-    parts += [f"{key}-{value[-MAX_VALUE:]}" for key, value in settings.items()]
-    return re.sub(r"[^A-Za-z0-9._]+", "-", "_".join(parts))[:MAX_NAME].strip("._-")
+    first = [prefix] if prefix else []
+    parts = [f"{key}-{value[-MAX_VALUE:]}" for key, value in settings.items()]
+    while len(parts) > 1 and len("_".join(first + parts)) > MAX_NAME:
+        parts.remove(max(parts, key=len))  # the short ones, such as seed-0, are those that sweeps vary
+    return re.sub(r"[^A-Za-z0-9._]+", "-", "_".join(first + parts))[:MAX_NAME].strip("._-")

@@ -1,5 +1,6 @@
 """The code, packages and machine behind a run."""
 
+import hashlib
 import json
 import os
 import platform
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from vqa.errors import VQAError
 
 DISTRIBUTION = "lightning-vqa"
 PACKAGES = (
@@ -32,10 +35,25 @@ PACKAGES = (
 def provenance() -> dict[str, Any]:
     return {
         **source_version(Path(__file__).resolve().parents[2]),
+        "directory": str(Path.cwd()),  # relative paths in the configuration start here
         "python": platform.python_version(),
         "packages": {name: _version(name) for name in PACKAGES},
         "hardware": _hardware(),
     }
+
+
+def data_digest(config: dict[str, Any]) -> str | None:
+    """The digest that a run of `config` would record now, or None where its question files are not at hand."""
+    from vqa.data.opening import open_dataset
+    from vqa.data.parsed import SplitCache
+
+    try:
+        dataset = open_dataset(config["data"], Path(config["data_dir"]))
+        splits = [split for split in ("train", "val") if split in dataset.splits]
+        caches = [SplitCache(dataset, config["data"], split, Path(config["cache_dir"])) for split in splits]
+    except (OSError, VQAError):
+        return None
+    return hashlib.sha256("".join(cache.digest for cache in caches).encode()).hexdigest()
 
 
 def source_version(root: Path) -> dict[str, Any]:

@@ -28,8 +28,10 @@ class Published:
         return sum(settings.get(key) != value for key, value in self.protocol.items())
 
     def same_backbone(self, settings: Mapping[str, Any]) -> bool:
-        as_published = settings.get("backbone.size") in (None, 448) and not settings.get("backbone.weights")
-        return settings.get("backbone") == self.backbone and as_published
+        altered = settings.get("backbone.size") not in (None, 448) or any(
+            settings.get(f"backbone.{key}") is not None for key in ("weights", "layer")
+        )
+        return settings.get("backbone") == self.backbone and not altered
 
     def same_split(self, settings: Mapping[str, Any], split: str) -> bool:
         """Whether the same questions were scored, after training on the same ones."""

@@ -67,7 +67,7 @@ def find_runs(folders: Iterable[Path]) -> list[Run]:
 
 
 def group_runs(runs: Sequence[Run]) -> list[Row]:
-    """Runs that differ only in their seed share a row. Of two runs of one seed, the later finished one counts."""
+    """Runs that differ only in their seed share a row. Of one seed's runs, the last finished counts."""
     groups: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         groups[json.dumps(_settings(run.record), sort_keys=True)].append(run)

@@ -217,7 +217,7 @@ def _notes(report: Report) -> list[str]:
             "Rows without a score were trained with no validation split; --split test evaluates them."
             if report.split == "val"
             else f"Rows without a score: the answers of {report.split} are not public. "
-            f"Each run's {report.split}/ folder has its predictions, and the official results file if there is one."
+            f"Each run's {report.split}/ folder has its predictions and any official results file."
         )
     commits = {run.record.provenance.get("commit") for line in lines for run in line.row.finished}
     if len(commits) > 1:

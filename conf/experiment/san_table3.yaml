@@ -1,0 +1,5 @@
+# @package _global_
+# SAN's Table 3: COCO-QA.
+defaults:
+  - san_table1
+  - override /data: cocoqa

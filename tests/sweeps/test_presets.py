@@ -1,0 +1,119 @@
+"""The papers' tables as sweeps."""
+
+import functools
+import json
+
+import pytest
+from hydra import compose, initialize_config_dir
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
+
+from tests import support
+from tests.sweeps.runs import report
+from vqa.cli.entry import CONFIG_DIR
+from vqa.cli.train import main, train_settings
+from vqa.reporting.sweep import formats
+from vqa.reporting.sweep.published import find_published, published_figures
+from vqa.reporting.sweep.rows import Run, group_runs
+from vqa.sweeps.record import RunRecord
+
+JOBS = {f"san_table{n}": jobs for n, jobs in enumerate((18, 18, 18, 18, 3, 18), 1)}
+JOBS |= {f"memvqa_table{n}": jobs for n, jobs in enumerate((12, 36, 6, 12), 1)}
+
+
+@functools.cache
+def expand(preset):
+    """The number of a preset's jobs, and the settings of each of its rows."""
+    with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+        hydra = compose("config", [f"experiment={preset}"], return_hydra_config=True).hydra
+        swept = OverridesParser.create().parse_overrides(
+            [f"{k}={v}" for k, v in hydra.sweeper.params.items()]
+        )
+        (jobs,) = BasicSweeper.split_arguments(swept, None)
+        runs = []
+        for overrides in (job for job in jobs if "seed=0" in job):
+            cfg = compose("config", [f"experiment={preset}", *overrides], return_hydra_config=True)
+            train_settings(cfg)
+            config = OmegaConf.to_container(
+                OmegaConf.masked_copy(cfg, list(cfg.keys() - {"hydra"})), resolve=True
+            )
+            runs.append(Run(None, RunRecord(config, overrides, dict(cfg.hydra.runtime.choices))))
+    return len(jobs), [row.settings for row in group_runs(runs)]
+
+
+def test_the_presets_compose_and_cover_every_published_figure():
+    assert {
+        path.stem for path in CONFIG_DIR.glob("experiment/*_table*.yaml") if "daquar" not in path.stem
+    } == set(JOBS)
+    assert {preset: expand(preset)[0] for preset in JOBS} == JOBS
+    rows = [settings for preset in JOBS for settings in expand(preset)[1]]
+    assert all(settings["data.train_on"] == "train" for settings in rows)
+    # One checkpoint gives both forms of the task.
+    rows += [settings | {"data.task": "multiple_choice"} for settings in rows]
+    for figure in published_figures():
+        assert any(figure.describes(row) and figure.same_backbone(row) for row in rows), figure
+
+    assert expand("san_table1")[1][0]["sizes.filters"] == [128, 256, 256]
+    assert expand("san_table6")[1][0]["sizes.filters"] == [256, 512, 512]
+
+
+@pytest.mark.parametrize(
+    ("preset", "split", "figures"),
+    [
+        ("san_table5", "test-dev", [58.7]),
+        ("san_table5", "test", [58.9]),
+        ("san_table6", "test", [56.9, 57.6, None, 56.6, 57.3, None]),
+        ("memvqa_table3", "test", [59.4, 62.8]),
+        ("memvqa_table4", "test-dev", [68.5, 68.6, 69.5, 69.3]),
+    ],
+)
+def test_one_switch_gives_the_papers_protocol(preset, split, figures):
+    rows = [settings | {"data.train_on": "train+val"} for settings in expand(preset)[1]]
+    found = [find_published(settings, split) for settings in rows]
+    assert [figure and figure.scores["accuracy"] for figure in found] == figures
+    assert all(figure.same_split(row, split) for figure, row in zip(found, rows, strict=True) if figure)
+
+
+def one_step(shared, preset, *overrides):
+    """Runs a preset's last row, with small random stand-ins for the paper's backbone and sizes."""
+    rows = expand(preset)[1]
+    keys = ["encoder", "attention.layers"] if "san" in preset else ["memory", "answers", "data.with_vqa"]
+    row = [f"{key}={rows[-1][key]}" for key in keys if key in rows[-1]]
+    data_dir = shared / "data" / "small"
+    short = ["seed=0", "trainer.max_steps=1", "hydra.sweep.dir=sweep", f"data_dir={data_dir}"]
+    support.run(main, *support.merged(f"experiment={preset}", *support.TINY, *row, *short, *overrides))
+
+
+@pytest.fixture(scope="module")
+def daquar(shared, tmp_path_factory):
+    """The first questions of each DAQUAR file: extracting all its pictures would take long."""
+    root, source = tmp_path_factory.mktemp("data"), shared / "data" / "full" / "daquar"
+    (root / "daquar").mkdir()
+    for path in source.iterdir():
+        if path.suffix == ".txt":
+            lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
+            (root / "daquar" / path.name).write_text("".join(lines[:240]), encoding="utf-8")
+        else:
+            (root / "daquar" / path.name).symlink_to(path)
+    return [f"data_dir={root}", "data.val_fraction=0.3"]
+
+
+@pytest.mark.parametrize("preset", JOBS)
+def test_every_preset_takes_a_training_step(preset, shared, daquar, hydra_workspace):
+    one_step(shared, preset, *(daquar if preset in ("san_table1", "san_table2") else []))
+    (record,) = hydra_workspace.glob("sweep/*/run.json")
+    assert 0 <= json.loads(record.read_bytes())["outcome"]["score"] <= 100
+    assert "train/loss" in (record.parent / "log" / "metrics.csv").read_text(encoding="utf-8")
+
+
+def test_training_on_val_too_ends_in_the_servers_results_file(shared, hydra_workspace, capsys, monkeypatch):
+    monkeypatch.setattr(formats, "build_plots", lambda report: [])
+    one_step(shared, "san_table5", "data.train_on=train+val")
+    assert "accuracy" not in report(hydra_workspace / "out", "sweep")[0]
+    assert "no validation split" in capsys.readouterr().out
+
+    (row,) = report(hydra_workspace / "out", "sweep", "--split", "test-dev")
+    assert (row["published"], row["published_same_split"], "accuracy" in row) == ("58.7", "True", False)
+    (results,) = hydra_workspace.glob("sweep/*/test-dev/vqa_OpenEnded_mscoco_test-dev2015_*_results.json")
+    assert set(json.loads(results.read_bytes())[0]) == {"question_id", "answer"}
