@@ -43,7 +43,7 @@ def provenance() -> dict[str, Any]:
 
 
 def data_digest(config: dict[str, Any]) -> str | None:
-    """The digest that a run of `config` would record now, or None where its question files are not at hand."""
+    """The digest that a run of `config` would record now; None if its question files are not at hand."""
     from vqa.data.opening import open_dataset
     from vqa.data.parsed import SplitCache
 

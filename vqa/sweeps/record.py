@@ -12,7 +12,7 @@ FORMAT = 1
 FILE_NAME = "run.json"
 
 # Keys that say how a run is watched or fed, and cannot change what it learns.
-INCIDENTAL_KEYS = ("logger", "cache_dir", "download", "resume")
+INCIDENTAL_KEYS = ("logger", "cache_dir", "download", "resume", "workers", "grids_on_device", "save_every")
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def read_curves(folder: Path, names: tuple[str, ...]) -> dict[str, dict[int, flo
     earlier = sorted((folder / "log").glob("metrics-*.csv"), key=lambda path: (len(path.name), path.name))
     steps: dict[tuple[str, int, str], float] = {}
     for path in [*earlier, *(folder / "log").glob("metrics.csv")]:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             for row in csv.DictReader(file):
                 for name in names:
                     try:
