@@ -72,7 +72,7 @@ def _prediction(record: Any, place: str) -> Prediction | None:
     question_id = record.get("question_id", record.get("qa_id"))
     if isinstance(question_id, float) and question_id.is_integer():  # as data frames write ids
         question_id = int(question_id)
-    if type(question_id) not in (int, str):
+    if isinstance(question_id, bool) or not isinstance(question_id, int | str):
         raise VQAError(f"{place}, has no question_id that is a whole number or text. {_FORMATS}")
     match record:
         case {"answer": None} | {"candidates": []}:

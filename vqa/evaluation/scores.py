@@ -41,7 +41,7 @@ def score(
         return Scores({"questions": 0}, [nan] * len(examples))
     by_id = {prediction.question_id: prediction for prediction in predictions}
     given = [by_id.get(example.question_id) for example in known]
-    answers = [prediction and prediction.answer for prediction in given]
+    answers = [prediction.answer if prediction else None for prediction in given]
 
     def each(scorer: Scorer, texts: Sequence[str | None]) -> list[float]:
         return [0.0 if text is None else scorer(text, e) for text, e in zip(texts, known, strict=True)]
@@ -51,7 +51,7 @@ def score(
     for name, scorer in _further_scorers(scoring, known).items():
         summary[name] = _percent(each(scorer, answers))
     for task in ("open_ended", "multiple_choice"):
-        texts = [prediction and getattr(prediction, task) for prediction in given]
+        texts = [getattr(prediction, task) if prediction else None for prediction in given]
         if any(text is not None for text in texts):
             if task != dataset.task:  # a question without choices has just one form
                 texts = [t if e.choices else a for t, a, e in zip(texts, answers, known, strict=True)]
