@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.figures import table
+from benchmarks.figures import Figure, table
 from vqa.cli.errors import friendly_errors
 
 SECTIONS = ("daquar", "vqa", "memory", "extraction", "latency", "startup", "epoch", "compile")
@@ -67,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if options.overrides:
             notes.append(f"With {' '.join(options.overrides)}")
 
-        figures = []
+        figures: list[Figure] = []
         for section in options.only or [s for s in SECTIONS if bench.on_gpu or s not in GPU_SECTIONS]:
             began = time.perf_counter()
             figures += measure[section](bench)
@@ -77,7 +77,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 rows = [asdict(figure) | {"met": figure.met} for figure in figures]
                 report = {"format": 1, "notes": notes, "figures": rows}
                 options.out.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
-    print("\n".join(notes), table(figures), sep="\n\n")
+        print("\n".join(notes), table(figures), sep="\n\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks import synthetic
 from benchmarks.figures import Figure, number
-from benchmarks.synthetic import Shape
+from benchmarks.synthetic import Shape, Synthetic
 from benchmarks.workloads import Bench
 from vqa.cli.overrides import quote
 from vqa.features.files import CLOCK_TICK_NS
@@ -49,10 +49,10 @@ def startup(bench: Bench) -> Iterator[Figure]:
 
 def second_start(bench: Bench, shape: Shape) -> Start:
     workload = bench.made_up("VQA v2's size", "vqa2", shape, "resnet18", 32)
-    folder = Path(tempfile.mkdtemp(dir=bench.folder))
+    settings, folder = bench.settings(workload), Path(tempfile.mkdtemp(dir=bench.folder))
     time.sleep(CLOCK_TICK_NS / 1e9)  # the cache does not vouch for files that were written a moment ago
     began = time.perf_counter()
-    set_up(bench.settings(workload), folder)
+    set_up(settings, folder)
     first_seconds = time.perf_counter() - began
 
     arguments = bench.arguments(workload, f"hydra.run.dir={quote(str(folder))}")
@@ -66,6 +66,7 @@ def second_start(bench: Bench, shape: Shape) -> Start:
             time.sleep(0.02)
         output.seek(0)
         text = output.read()
+    Synthetic(settings.data_dir).remove_images()
     if child.returncode:
         raise RuntimeError(f"The second start failed:\n{text}")
     imported, stepped = map(float, text.split()[-2:])

@@ -62,6 +62,12 @@ class Synthetic(Dataset):
             dataset.image_path(image).write_bytes(image.encode())
         return dataset
 
+    def remove_images(self) -> None:
+        """Deleting 123,000 files one after another can take a minute."""
+        paths, threads = list((self.folder / "images").iterdir()), 16
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda first: list(map(Path.unlink, paths[first::threads])), range(threads)))
+
     @property
     def splits(self) -> tuple[str, ...]:
         return ("train", "val")

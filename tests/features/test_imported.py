@@ -87,6 +87,9 @@ REGION_FILES = {
         tsv(folder, tsv_rows()[:2], "part.tsv.0"),
         tsv(folder, tsv_rows()[1:], "part.tsv.1"),
     ],
+    "tsv with whole numbers as floats": lambda folder: tsv(
+        folder, [[f"{cell}.0" for cell in row[:4]] + row[4:] for row in tsv_rows()]
+    ),
     "tsv of LXMERT": lambda folder: tsv(
         folder, [[name, h, w, "AA==", "AA==", "AA==", "AA==", *rest] for name, w, h, *rest in tsv_rows()]
     ),
@@ -147,6 +150,7 @@ def cut_short(path):
     [
         (lambda folder: folder / "absent.h5", "no features at"),
         (lambda folder: tsv(folder, [], "features.pkl"), "none of .h5"),
+        (lambda folder: tsv(folder, [[row[0], "inf", *row[2:]] for row in tsv_rows()]), "inf x 480 pixels"),
         (lambda folder: tsv(folder, []), "holds no features"),
         (lambda folder: cut_short(tsv(folder, tsv_rows())), "features.tsv: line 3"),
         (lambda folder: tsv(folder, [row[:5] for row in tsv_rows()]), "line 1: expected image_id"),

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from time import sleep
@@ -35,11 +35,14 @@ def prepare_grids(
     images: Mapping[str, Path],
     cache_dir: Path,
     *,
-    devices: int = 1,
+    devices: int | Sequence[int] = 1,
     accelerator: str = "auto",
     skip_bad_images: bool = False,
 ) -> Grids:
-    """Extract what the cache lacks. Any number of processes may do so at once: they share the work."""
+    """Extract what the cache lacks. Any number of processes may do so at once: they share the work.
+
+    `devices` is how many of this machine's to use, or which.
+    """
     if not images:
         raise VQAError("There are no images to get features for: the data set has no questions.")
     if backbone.needs_images:
@@ -70,7 +73,7 @@ def _extract(
     backbone: Backbone,
     images: Mapping[str, Path],
     cache_dir: Path,
-    devices: int,
+    devices: int | Sequence[int],
     accelerator: str,
     skip: bool,
 ) -> tuple[Store, dict[str, str], dict[str, str]]:
@@ -134,11 +137,17 @@ def _fill(
     paths: Mapping[str, Path],
     unreadable: dict[str, str],
     cache_dir: Path,
-    devices: int,
+    devices: int | Sequence[int],
     accelerator: str,
 ) -> None:
     missing = {key: path for key, path in paths.items() if key not in store and key not in unreadable}
-    device = _device(accelerator)
+    kind = _device_kind(accelerator)
+    indices = list(range(devices) if isinstance(devices, int) else devices)[: len(missing)]
+    device = (
+        torch.device(kind, _own_gpu() if devices == 1 else indices[0])
+        if kind == "cuda"
+        else torch.device(kind)
+    )
     needed = len(missing) * _grid_bytes(backbone)
     store.require_space(needed)
     print(
@@ -146,11 +155,12 @@ def _fill(
         f"{in_units(needed)} in {store.folder}",
         file=sys.stderr,
     )
-    if (devices := min(devices, len(missing))) > 1:
-        _spawn(device.type, devices, backbone, missing, cache_dir)
+    if len(indices) > 1:
+        _spawn(kind, indices, backbone, missing, cache_dir)
     if _has_work(store.refresh(), missing, unreadable):
         unreadable |= _Extractor(backbone, store, missing, device).run()
         backbone.load("cpu")  # leaves the device's memory to training
+        torch.cuda.empty_cache()
 
 
 def _grid_bytes(backbone: Backbone) -> int:
@@ -158,7 +168,7 @@ def _grid_bytes(backbone: Backbone) -> int:
     return math.prod(description["shape"]) * description["channels"] * VALUE_TYPE.itemsize
 
 
-def _device(accelerator: str) -> torch.device:
+def _device_kind(accelerator: str) -> str:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     wanted = {"auto": list(available), "gpu": ["cuda", "mps"]}.get(accelerator, [accelerator])
     kind = next((kind for kind in wanted if available.get(kind)), None)
@@ -166,25 +176,28 @@ def _device(accelerator: str) -> torch.device:
         raise VQAError(
             f"This machine has no {accelerator} to extract features on. Use the accelerator `cpu`."
         )
-    if kind != "cuda":
-        return torch.device(kind)
+    return kind
+
+
+def _own_gpu() -> int:
     rank = int(os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", 0)))  # set by torchrun or Slurm
-    return torch.device(kind, rank % torch.cuda.device_count())
+    return rank % torch.cuda.device_count() if rank else torch.cuda.current_device()
 
 
-def _spawn(kind: str, devices: int, *arguments: Any) -> None:
+def _spawn(kind: str, indices: list[int], *arguments: Any) -> None:
     from lightning_fabric import Fabric
     from lightning_fabric.plugins.environments import LightningEnvironment
 
-    if devices > (present := {"cuda": torch.cuda.device_count(), "mps": 1}.get(kind, devices)):
-        raise VQAError(f"{devices} devices were asked for, and this machine has {present}.")
+    if kind != "cpu" and max(indices) >= (present := torch.cuda.device_count() if kind == "cuda" else 1):
+        raise VQAError(f"The devices {indices} were asked for, and this machine has {present}.")
+    devices = indices if kind == "cuda" else len(indices)
     port = os.environ.pop("MASTER_PORT", None)  # Fabric would take training's port, and leave its own behind
     try:
         # Each node spawns its own processes, whatever Slurm says: nodes meet only through the store.
         fabric = Fabric(
             accelerator=kind, devices=devices, strategy="ddp_spawn", plugins=LightningEnvironment()
         )
-        fabric.launch(_extract_on_rank, *arguments)
+        fabric.launch(_extract_on_rank, *arguments)  # type: ignore[arg-type]
     finally:
         os.environ.pop("MASTER_PORT", None)
         if port is not None:

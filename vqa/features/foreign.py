@@ -182,6 +182,8 @@ def _tsv_row(cells: list[str], columns: list[str]) -> Features:
             f"expected {', '.join(_TSV_COLUMNS[6])}, with tabs between; found {len(cells)} cells."
         )
 
+    name, count = (cell.removesuffix(".0") for cell in (name, count))  # as pandas may write whole numbers
+
     def floats(text: str, what: str) -> np.ndarray:
         # Python 3 ports of the original script write the repr of bytes: b'...'.
         data = base64.b64decode(text.removeprefix("b'").removesuffix("'"), validate=True)
@@ -258,7 +260,7 @@ def _fractions(name: str, boxes: np.ndarray, width: Any, height: Any) -> np.ndar
         size = np.array(
             [np.asarray(side).item() for side in (width, height, width, height)], dtype=np.float64
         )
-        if not size.min() > 0:
+        if not 0 < size.min() <= size.max() < math.inf:
             raise ValueError(f"{name} is said to be {size[0]:g} x {size[1]:g} pixels.")
         boxes = boxes / size
     return boxes.clip(0, 1).astype(BOX_TYPE)

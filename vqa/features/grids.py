@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -20,26 +20,18 @@ class GridBatch:
     boxes: Tensor | None = None  # [images, regions, 4]: left, top, right, bottom, as fractions of the image
 
 
-class Place(NamedTuple):
-    """An image's rows in a shard."""
-
-    shard: int
-    start: int
-    regions: int
-
-
 class Grids:
     """The grids of a list of images. It holds no open file and no grid, so it is cheap to send to a
     worker, and a store of any size streams through the system's file cache."""
 
     def __init__(
-        self, images: list[str], places: Sequence[Place], shards: Sequence[Shard], skipped: Sequence[str] = ()
+        self, images: list[str], places: np.ndarray, shards: Sequence[Shard], skipped: Sequence[str] = ()
     ) -> None:
         self.images = images
         self.skipped = list(skipped)
         self._shards = list(shards)
-        self._places = np.array(places, dtype=np.int64)  # [images, 3]
-        first = self._shards[places[0].shard]
+        self._places = places.astype(np.int64)  # [images, 3]: shard, first row in it, regions
+        first = self._shards[places[0, 0]]
         self.channels = first.channels
         self.shape = first.shape
         self.regions = int(self._places[:, 2].max())  # of the image that has most

@@ -7,6 +7,7 @@ weights are read as tensors alone.
 
 import contextlib
 import inspect
+import logging
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -144,17 +145,17 @@ class _TransformersTrunk(nn.Module):
 @contextlib.contextmanager
 def _quiet_transformers() -> Iterator[None]:
     """It would remark on every weight and setting of an unused head or text tower."""
-    from transformers.utils import logging
+    from transformers.utils import logging as output
 
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+    verbosity, had_bars = output.get_verbosity(), output.is_progress_bar_enabled()
+    output.set_verbosity_error()
+    output.disable_progress_bar()
     try:
         yield
     finally:
-        logging.set_verbosity(verbosity)
+        output.set_verbosity(verbosity)
         if had_bars:
-            logging.enable_progress_bar()
+            output.enable_progress_bar()
 
 
 def _load(model_class: Any, config: Any, state: dict[str, Tensor]) -> nn.Module:
@@ -175,8 +176,14 @@ def _recording_missing_weights() -> Iterator[set[str]]:
         if module is not None:
             module.register_load_state_dict_post_hook(lambda _, keys: missing.update(keys.missing_keys))
 
-    with register_module_module_registration_hook(watch):
-        yield missing
+    logger = logging.getLogger("timm")
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # its remarks on loading are about the dropped classifier
+    try:
+        with register_module_module_registration_hook(watch):
+            yield missing
+    finally:
+        logger.setLevel(level)
 
 
 def _refuse_missing(keys: Iterable[str]) -> None:
@@ -202,7 +209,7 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
 
     try:
         if path.suffix == ".safetensors":
-            state = load_file(path)
+            state: Any = load_file(path)
         else:
             state = torch.load(path, map_location="cpu", weights_only=True)
         state = state.get("state_dict", state.get("model", state))

@@ -89,7 +89,7 @@ def write_shard(
     return path
 
 
-def open_shard(path: Path, made_by: Mapping[str, Any]) -> tuple[Shard, list[str], list[int]]:
+def open_shard(path: Path, made_by: Mapping[str, Any]) -> tuple[Shard, list[str], np.ndarray]:
     """A shard's layout, keys and offsets."""
     try:
         with h5py.File(path, "r", locking=False) as file:
@@ -108,7 +108,7 @@ def open_shard(path: Path, made_by: Mapping[str, Any]) -> tuple[Shard, list[str]
                 values_at=values.id.get_offset(),
                 boxes_at=file["boxes"].id.get_offset() if "boxes" in file else None,
             )
-            return shard, [key.decode() for key in file["keys"][()].tolist()], file["offsets"][()].tolist()
+            return shard, list(map(bytes.decode, file["keys"][()].tolist())), file["offsets"][()]
     except PermissionError:
         raise
     except (OSError, KeyError, ValueError, RuntimeError) as error:

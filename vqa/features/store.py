@@ -5,16 +5,17 @@ import uuid
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
 from tqdm import tqdm
 
 from vqa.errors import VQAError
 from vqa.features.files import digest_value
-from vqa.features.grids import Grids, Place
+from vqa.features.grids import Grids
 from vqa.features.shards import DamagedShard, Shard, is_intact, open_shard
 
 SHARD_IMAGES = 256  # a shard ends at whichever of these two comes first
@@ -42,25 +43,28 @@ class Store:
         self.folder = cache_dir.absolute() / "features" / f"{label}-{digest_value(self.made_by)[:16]}"
         self._work = self.folder / "in-progress"
         self._shards: dict[str, Shard] = {}
-        self._places: dict[str, Place] = {}
+        self._places: list[np.ndarray] = []  # of each shard's images, as `Grids` takes them
+        self._rows: dict[str, int] = {}  # from a key to its row among all of those
+        self._count = 0
 
     def __contains__(self, key: str) -> bool:
-        return key in self._places
+        return key in self._rows
 
     def refresh(self) -> "Store":
         """Take in the shards that have appeared since the last look."""
         for path in self._paths():
             if path.name not in self._shards:
                 shard, keys, offsets = open_shard(path, self.made_by)
-                number = len(self._shards)
+                numbers = np.full(len(keys), len(self._shards))
                 self._shards[path.name] = shard
-                for key, (start, end) in zip(keys, pairwise(offsets), strict=True):
-                    self._places[key] = Place(number, start, end - start)
+                self._places.append(np.stack([numbers, offsets[:-1], np.diff(offsets)], 1))
+                self._rows.update(zip(keys, count(self._count), strict=False))
+                self._count += len(keys)
         return self
 
     def grids(self, keys: Mapping[str, str], skipped: Sequence[str] = ()) -> Grids:
         """A reader for the images of `keys` (image name -> key), in that order."""
-        places = [self._places[key] for key in keys.values()]
+        places = np.concatenate(self._places)[[self._rows[key] for key in keys.values()]]
         return Grids(list(keys), places, list(self._shards.values()), skipped)
 
     def size_on_disk(self) -> int:
