@@ -50,7 +50,7 @@ def build_app(answerer: "Answerer", name: str, out: Path) -> gr.Blocks:
                     with gr.Row():
                         teach_button = gr.Button("Teach")
                         save_button = gr.Button("Save")
-                status = gr.Textbox(f"Loaded {name}.", label="Status", interactive=False)
+                status = gr.Textbox(f"Loaded {name}.", label="Status", interactive=False, elem_id="status")
             with gr.Column():
                 top = gr.Label(label="Answer", elem_id="answer")
                 layers = gr.Gallery(

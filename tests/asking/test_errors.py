@@ -1,3 +1,6 @@
+import io
+import sys
+
 import pytest
 
 from vqa.cli.errors import friendly_errors
@@ -18,6 +21,12 @@ def test_a_missing_file_is_named(capsys, tmp_path):
     with pytest.raises(SystemExit):
         friendly_errors((tmp_path / "absent").read_bytes)()
     assert capsys.readouterr().err == f"error: {tmp_path / 'absent'}: No such file or directory\n"
+
+
+def test_text_that_the_output_cannot_encode_is_escaped(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    friendly_errors(print)("Zoë", end="", flush=True)
+    assert sys.stdout.buffer.getvalue() == rb"Zo\xeb"
 
 
 def test_a_bug_keeps_its_traceback():

@@ -41,10 +41,10 @@ def load_answerer(options: argparse.Namespace) -> "Answerer":
     )
 
 
-def check_output(out: Path, checkpoint: Path) -> None:
-    """Refuse, before anything is taught, a destination that is the original or cannot hold a file."""
+def check_output(out: Path, *inputs: Path | None) -> None:
+    """Refuse, before anything is taught, a destination that is an input or cannot hold a file."""
+    out.parent.mkdir(parents=True, exist_ok=True)  # first: new/../best.ckpt exists only once new/ does
     if out.is_dir():
         raise VQAError(f"--out {out} is a folder. Name a file, such as {out / 'taught.ckpt'}.")
-    if out.exists() and checkpoint.exists() and out.samefile(checkpoint):
-        raise VQAError(f"--out {out} is the original checkpoint, which is never changed. Name a new file.")
-    out.parent.mkdir(parents=True, exist_ok=True)
+    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
+        raise VQAError(f"--out {out} would overwrite an original, which is never changed. Name a new file.")

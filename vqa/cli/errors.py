@@ -1,6 +1,7 @@
 """How every command ends when the user, not the program, has something to fix."""
 
 import functools
+import io
 import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -16,6 +17,8 @@ def friendly_errors(main: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(main)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe may not be able to encode a user's labels
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return main(*args, **kwargs)
         except (VQAError, OSError) as error:

@@ -22,12 +22,12 @@ _LISTED = 10  # faults named in one message
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parse(arguments)
     lessons = _read_lessons(options) if options.file else []
-    check_output(options.out, options.checkpoint)
+    check_output(options.out, options.checkpoint, options.file)
     answerer = load_answerer(options)
     for answer in options.forget:  # first, so that one command can replace an answer's examples
         forgotten = answerer.forget(answer=answer)
         if not forgotten:
-            raise VQAError(f"No stored example has the answer {answer!r}. Nothing was written.")
+            raise VQAError(f"No taught example has the answer {answer!r}, so nothing was written.")
         print(f"Examples forgotten for {answer!r}: {forgotten:,}")
     if lessons:
         answerer.teach_many(lessons)
@@ -48,7 +48,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--out", type=Path, required=True, metavar="NEW", help="the checkpoint to write")
     parser.add_argument(
-        "--forget", action="append", default=[], metavar="ANSWER", help="remove this answer's examples"
+        "--forget", action="append", default=[], metavar="ANSWER", help="remove its taught examples"
     )
     table = parser.add_argument_group("reading FILE")
     table.add_argument("--images", type=Path, metavar="DIR", help="the pictures' folder (default: FILE's)")

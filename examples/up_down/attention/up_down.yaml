@@ -1,0 +1,3 @@
+_target_: up_down.UpDownAttention
+name: up_down
+hidden: ${sizes.attention}

@@ -1,0 +1,23 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support import train
+
+
+@pytest.fixture(scope="session")
+def pictures(shapes):
+    return Path(shapes[-1].removeprefix("data.images="))
+
+
+@pytest.fixture(scope="session")
+def plain(shapes, tmp_path_factory):
+    """A checkpoint of SAN, which has two layers and cannot be taught."""
+    return train(tmp_path_factory.mktemp("plain"), *shapes) / "checkpoints" / "best.ckpt"
+
+
+@pytest.fixture(scope="session")
+def learner(shapes, tmp_path_factory):
+    """A checkpoint that attends to words, gives evidence and can be taught."""
+    run = train(tmp_path_factory.mktemp("learner"), *shapes, "model=memvqa", "memory=exemplar")
+    return run / "checkpoints" / "best.ckpt"

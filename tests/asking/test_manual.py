@@ -1,0 +1,80 @@
+"""The pages on asking and extending, run as written but for tiny models on made-up pictures."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import gradio as gr
+import pytest
+
+from tests.support import QUIET, TINY, merged, run, train
+from vqa import Answerer, VQAError
+
+ROOT = Path(__file__).resolve().parents[2]
+ASKING, EXTENDING = (
+    (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("asking.md", "extending.md")
+)
+
+
+@pytest.fixture
+def follow(shapes, tmp_path, monkeypatch):
+    """Runs a page's shell and Python blocks in order, in a folder that has only examples/."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # --config-dir adds to both
+    monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+    monkeypatch.setattr(gr.Blocks, "block_thread", gr.Blocks.close)
+
+    def command(line):
+        words = shlex.split(line, comments=True)
+        if words[0].startswith("PYTHONPATH="):
+            monkeypatch.syspath_prepend(words.pop(0).removeprefix("PYTHONPATH="))
+        name, arguments = words[0].removeprefix("vqa-"), words[1:]
+        added = {"train": merged(*shapes, *TINY), "evaluate": QUIET}.get(name, [])
+        run(import_module(f"vqa.cli.{name}").main, *arguments, *added)
+
+    def follow(page):
+        for language, block in re.findall(r"```(sh|python)\n(.*?)```", page, re.DOTALL):
+            if language == "python":
+                exec(block, {})
+            else:
+                for line in block.replace("\\\n", "").splitlines():
+                    command(line)
+
+    yield follow
+    sys.modules.pop("up_down", None)
+
+
+def test_the_page_on_asking(follow, shapes, capsys):
+    train("outputs/demo", *shapes)
+    follow(ASKING)
+    assert "Answer: purple" in capsys.readouterr().out
+    assert Path("attention.png").is_file() and Path("outputs/errors/gallery.html").is_file()
+
+
+def test_the_page_on_extending_adds_up_down_attention_and_checks_it(follow):
+    assert "check_attention(UpDownAttention" in EXTENDING
+    follow(EXTENDING)
+    checkpoint = "outputs/up-down/checkpoints/best.ckpt"
+    with pytest.raises(VQAError, match=r"up_down\.UpDownAttention"):
+        Answerer.load(checkpoint)
+    result = Answerer.load(checkpoint, trust=True).ask("examples/pictures/red-circle.png", "Is it red?")
+    assert result.attention.shape == (1, 4, 4)
+    assert Path("outputs/up-down/test/gallery.html").is_file()
+
+
+def test_the_page_on_extending_shows_the_example_files_whole():
+    for name in ("up_down.py", "attention/up_down.yaml"):
+        assert (ROOT / "examples" / "up_down" / name).read_text(encoding="utf-8") in EXTENDING
+
+
+def test_every_name_called_public_exists():
+    rows = re.findall(r"^\| `(vqa[\w.]*)` \| (.*) \|$", EXTENDING, re.MULTILINE)
+    assert len(rows) > 5
+    for module, names in rows:
+        for name in re.findall(r"`(\w+)`", names):
+            assert hasattr(import_module(module), name), f"{module}.{name}"
