@@ -28,7 +28,11 @@ def records(root):
 
 def launch(*arguments, **environment):
     command = [sys.executable, "-c", "import sys; from tests.sweeps import toy; toy.main(*sys.argv[1:])"]
-    environment |= {"PYTHONPATH": str(toy.PROJECT_CONF.parent), "TMPDIR": str(Path.cwd())}
+    environment |= {
+        "PYTHONPATH": str(toy.PROJECT_CONF.parent),
+        "TMPDIR": str(Path.cwd()),
+        "TOY_WITHOUT_TORCH": "1",
+    }
     return subprocess.run(
         [*command, *arguments], env=os.environ | environment, capture_output=True, text=True
     )

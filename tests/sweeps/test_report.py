@@ -223,6 +223,13 @@ def test_curves_join_the_parts_of_a_resumed_run(tmp_path):
     assert read_curves(tmp_path, ("train/loss",)) == {"train/loss": {0: 3, 1: 1, 2: 0.5}}
 
 
+def test_a_log_saved_over_by_a_spreadsheet_is_named(tmp_path, caplog):
+    (tmp_path / "log").mkdir()
+    (tmp_path / "log" / "metrics.csv").write_text("epoch;step;train/loss\n0;1;2,5\n", encoding="utf-8")
+    assert read_curves(tmp_path, ("train/loss",)) == {"train/loss": {}}
+    assert "metrics.csv has no epoch and step columns" in caplog.text
+
+
 def test_a_report_imports_no_torch(sweep, tmp_path):
     code = "import sys, vqa.cli.report as r; r.main(sys.argv[1:]); assert 'torch' not in sys.modules"
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}

@@ -34,7 +34,7 @@ def wandb_run(
     Lightning never closes a run, so the next job in the same process would log into this one.
     """
     # WANDB_MODE and `wandb offline` count too.
-    mode = "offline" if offline else wandb.setup().settings.mode
+    mode: Any = "offline" if offline else wandb.setup().settings.mode
     online = mode not in ("offline", "dryrun", "disabled")
     try:
         if online and not logged_in():

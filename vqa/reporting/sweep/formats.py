@@ -84,9 +84,9 @@ def spreadsheet(report: Report) -> str:
         if any(row.get(name) is not None for row in rows)
     ]
     text = io.StringIO()
-    csv.writer(text).writerows(
-        map(_cell, cells) for cells in [names, *([row.get(name) for name in names] for row in rows)]
-    )
+    writer = csv.writer(text)
+    writer.writerow(map(_cell, names))
+    writer.writerows([_cell(row.get(name)) for name in names] for row in rows)
     return text.getvalue()
 
 

@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import logging
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ import numpy as np
 
 from vqa.errors import VQAError
 from vqa.evaluation.scores import FREQUENCY_BANDS, frequency_band
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,10 @@ def read_curves(folder: Path, names: tuple[str, ...]) -> dict[str, dict[int, flo
     steps: dict[tuple[str, int, str], float] = {}
     for path in [*earlier, *(folder / "log").glob("metrics.csv")]:
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            for row in csv.DictReader(file):
+            reader = csv.DictReader(file)
+            if reader.fieldnames and not {"epoch", "step"} <= set(reader.fieldnames):
+                log.warning("%s has no epoch and step columns, so it is left out of the curves.", path)
+            for row in reader:
                 for name in names:
                     try:
                         steps[name, int(float(row["epoch"])), row["step"]] = float(row[name])
