@@ -32,16 +32,14 @@ def build_app(answerer: "Answerer", name: str, out: Path) -> gr.Blocks:
         gr.Markdown("# Ask about a picture")
         with gr.Row():
             with gr.Column():
-                # The file as it was sent, so that it is read exactly as `vqa-ask` would read it.
                 picture = gr.Image(
                     label="Picture",
-                    type="filepath",
-                    image_mode=None,
                     sources=["upload", "clipboard"],
                     height=360,
                     buttons=[],
                     elem_id="picture",
                 )
+                picture.preprocess = _file_as_sent
                 question = gr.Textbox(label="Question", max_lines=1)
                 choices = gr.Textbox(label="Choices (optional, one a line)", lines=2)
                 ask_button = gr.Button("Ask", variant="primary")
@@ -156,6 +154,11 @@ def launch(app: gr.Blocks, port: int | None = None) -> str:
     except OSError as error:
         raise VQAError(f"Cannot listen on port {port or 7860}. Choose a free one with --port.") from error
     return address
+
+
+def _file_as_sent(upload: Any) -> str | None:
+    """Replaces Gradio's own decoding, so that a file is read, or refused, exactly as by `vqa-ask`."""
+    return upload and upload.path
 
 
 def _uploaded(path: str | None) -> Path:

@@ -12,8 +12,6 @@ import sysconfig
 import venv
 from pathlib import Path
 
-import pytest
-
 from tests.support import TINY, metrics, predictions
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -84,6 +84,7 @@ def test_the_page_answers_learns_and_saves_and_markup_stays_text(start, learner,
 def test_uploads_are_limited_and_read_as_vqa_ask_reads_them(start, plain, tmp_path, monkeypatch):
     monkeypatch.setattr(app, "MAX_UPLOAD", "100kb")
     Image.new("RGB", (400, 400)).save(tmp_path / "large.bmp")
+    (tmp_path / "cut.png").write_bytes(b"\x89PN")
     sideways = Image.Exif()
     sideways[274] = 6
     Image.new("CMYK", (60, 20)).save(tmp_path / "phone.jpg", exif=sideways)
@@ -92,7 +93,11 @@ def test_uploads_are_limited_and_read_as_vqa_ask_reads_them(start, plain, tmp_pa
         page.goto(address)
         upload(page, tmp_path / "large.bmp")
         wait_for(page, ".toast-body", "exceed")
-        page.reload()
+        upload(page, tmp_path / "cut.png")
+        page.wait_for_selector("#picture img", state="attached")
+        press(page, "Ask", question=QUESTION)
+        wait_for(page, ".toast-body", "cut.png is corrupt")
+        page.locator("#picture").get_by_label("Remove Image").click()
         upload(page, tmp_path / "phone.jpg")
         page.wait_for_selector("#picture img")
         press(page, "Ask", question=QUESTION, choices="mauve\nRED\n")
