@@ -20,6 +20,11 @@ def cache_dir(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def no_wordnet_download(monkeypatch):
+    monkeypatch.setattr("nltk.download", lambda *_, **__: False)
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not (SHARED / "data").is_dir():

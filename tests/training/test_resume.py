@@ -70,8 +70,10 @@ import os, signal
 from vqa.cli.train import main
 from vqa.models.network import Network
 
-step = Network.training_step
-Network.training_step = lambda self, *a: os.kill(os.getpid(), signal.SIGKILL) if self.global_step == 8 else step(self, *a)
+def deadly(self, *arguments, step=Network.training_step):
+    return os.kill(os.getpid(), signal.SIGKILL) if self.global_step == 8 else step(self, *arguments)
+
+Network.training_step = deadly
 main()
 """
 

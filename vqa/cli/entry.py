@@ -112,7 +112,7 @@ def _explain(error: Exception) -> str:
         group, _, name = error.missing_cfg_file.rpartition("/")
         return f"There is no {group}={name}. Choose from: {', '.join(error.options)}."
     if unknown := re.match(r"Could not override '([^']+)'", text):
-        return f"Unknown key {unknown[1]!r}. Add --cfg job to the other arguments to list the keys that they have."
+        return f"Unknown key {unknown[1]!r}. Put --cfg job in its place to list the keys."
     if isinstance(error, OmegaConfBaseException):
         return f"{error.full_key}: {text.splitlines()[0]}" if error.full_key else text.splitlines()[0]
     cause = f": {str(error.__cause__).splitlines()[0]}" if str(error.__cause__ or "") else ""

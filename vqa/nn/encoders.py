@@ -129,11 +129,17 @@ def _run(lstm: nn.LSTM, x: Tensor, mask: Tensor) -> Tensor:
 
 
 def _at_last_word(states: Tensor, mask: Tensor) -> Tensor:
-    return states.take_along_dim((mask.sum(1) - 1)[:, None, None], 1).squeeze(1)
+    return _take(states, mask.sum(1, keepdim=True) - 1).squeeze(1)
 
 
 def _reverse(x: Tensor, mask: Tensor) -> Tensor:
     """Reverses each question's words and leaves its padding at the end."""
     positions = torch.arange(x.shape[1], device=x.device)
     order = torch.where(mask, mask.sum(1, keepdim=True) - 1 - positions, positions)
-    return x.take_along_dim(order[..., None], 1)
+    return _take(x, order)
+
+
+def _take(x: Tensor, positions: Tensor) -> Tensor:
+    """[Q, T, D] at each question's own positions [Q, P] -> [Q, P, D]. Whole rows are far faster than `gather`."""
+    starts = torch.arange(len(x), device=x.device)[:, None] * x.shape[1]
+    return x.flatten(0, 1).index_select(0, (starts + positions).flatten()).view(*positions.shape, -1)

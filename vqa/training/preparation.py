@@ -67,7 +67,7 @@ def prepare(
             backbone,
             {image: dataset.image_path(image) for image in images},
             settings.cache_dir,
-            devices=1 if launched_per_rank() else trainer.num_devices,
+            devices=1 if launched_per_rank() else trainer.device_ids,
             accelerator=trainer.strategy.root_device.type,
             skip_bad_images=settings.skip_bad_images,
         )

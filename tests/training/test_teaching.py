@@ -1,0 +1,86 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import evaluate, predictions, train
+from vqa import Answerer, VQAError
+from vqa.nn import exemplar
+from vqa.nn.exemplar import ExemplarMemory
+
+QUESTION = "What colour is the box?"
+NOISE = np.random.default_rng(0).integers(0, 256, (30, 40, 3), dtype=np.uint8)
+
+
+@pytest.fixture(scope="module", params=["model=san", "model=recall"])
+def checkpoint(request, shapes, tmp_path_factory):
+    run = train(tmp_path_factory.mktemp("run"), *shapes, request.param, "memory=exemplar", "batch_size=8")
+    return run / "checkpoints" / "best.ckpt"
+
+
+@pytest.fixture
+def pictures(shapes):
+    return Path(shapes[-1].partition("=")[2])
+
+
+def test_a_taught_answer_is_given_saved_and_forgotten(checkpoint, pictures, tmp_path):
+    answerer, original = Answerer.load(checkpoint), checkpoint.read_bytes()
+    picture = pictures / "test0.png"
+    before = answerer.ask(picture, QUESTION)
+    answerer.teach(picture, QUESTION, "wrong at first")
+    answerer.teach(picture, QUESTION.upper(), "Vermilion")  # a correction replaces it
+    answerer.save(tmp_path / "taught.ckpt")
+    assert checkpoint.read_bytes() == original
+
+    taught = Answerer.load(tmp_path / "taught.ckpt")
+    result = taught.ask(picture, QUESTION)
+    assert result.answer == "Vermilion" and "wrong at first" not in dict(result.top)
+    assert [(item.image, item.answer, item.taught) for item in result.evidence] == [("test0.png", "Vermilion", True)]
+    assert taught.ask(picture, QUESTION, choices=["red", "vermilion"]).answer == "vermilion"
+    assert taught.ask(NOISE, "Is it green?").answer != "Vermilion"
+
+    assert taught.forget("red") == taught.forget("vermilion", image=NOISE) == 0
+    assert taught.forget("vermilion", QUESTION, picture) == 1
+    assert dict(taught.ask(picture, QUESTION).top) == pytest.approx(dict(before.top))
+
+
+def test_a_bad_lesson_teaches_nothing(checkpoint, pictures):
+    answerer = Answerer.load(checkpoint)
+    with pytest.raises(VQAError, match=r"lost\.png"):
+        answerer.teach_many([(NOISE, QUESTION, "grey"), (pictures / "lost.png", QUESTION, "grey")])
+    assert answerer.forget("grey") == 0
+
+
+def test_votes_answer_outside_the_classifier_and_are_shown_as_evidence(shapes, pictures, tmp_path):
+    run = train(tmp_path / "run", *shapes, "memory=exemplar", "answers=1", "memory.weight=1", "memory.cue_weights=[0,1,1]")
+    colours = [row for row in predictions(run) if row["question"] == QUESTION]
+    assert sum(row["score"] for row in colours) >= 5
+    result = Answerer.load(run / "checkpoints" / "best.ckpt").ask(pictures / "val0.png", QUESTION)
+    assert result.evidence and all(item.answer == result.answer and not item.taught for item in result.evidence)
+
+    own = evaluate(tmp_path / "own", f"checkpoint={run}/checkpoints/best.ckpt", "split=train")
+    assert any(row["score"] == 0 for row in predictions(own))  # it cannot look its own examples up
+
+
+def test_the_chunked_search_is_exact_and_never_finds_the_own_picture(monkeypatch):
+    monkeypatch.setattr(exemplar, "SEARCH_CHUNK", 7)
+    torch.manual_seed(0)
+    memory = ExemplarMemory(4, 5, 0.1, 1.0, [1, 1, 0], 0.7, 0.05)
+    cues, images, answers = memory.condense([torch.randn(50, 300), torch.randn(50, 4)]), torch.arange(50) // 3, torch.arange(50) % 6
+    memory.rebuild(cues, answers, images, [("", "")] * 50)
+    votes = memory.vote(cues, images, torch.full((50, 6), 1 / 6))
+
+    similarities = memory.keys.float() @ memory.keys.float().T
+    for n in range(50):
+        others = [m for m in similarities[n].argsort(descending=True).tolist() if images[m] != images[n]][:5]
+        assert sorted(votes.neighbours[n].tolist()) == sorted(others)
+        shares = torch.zeros(6).index_add(0, answers[others], (similarities[n, others] / 0.1).softmax(0))
+        torch.testing.assert_close(votes.probabilities[n], shares, atol=2e-3, rtol=0)
+
+
+def test_only_an_exemplar_memory_can_be_taught(shapes, tmp_path):
+    answerer = Answerer.load(train(tmp_path, *shapes, "model=memvqa") / "checkpoints" / "best.ckpt")
+    assert not answerer.can_learn
+    with pytest.raises(VQAError, match="memory=exemplar"):
+        answerer.teach(NOISE, QUESTION, "grey")
