@@ -21,11 +21,13 @@ from vqa.data.sampler import Share
 from vqa.data.text import tokenize
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
+from vqa.features.captions import TextTower
 from vqa.features.grids import GridBatch
 from vqa.features.images import ImageSource, open_image
 from vqa.features.text_model import TextModel
 from vqa.models.base import Model
 from vqa.models.network import Network
+from vqa.models.recall import Recall
 from vqa.models.results import explain
 from vqa.nn.exemplar import ExemplarMemory
 from vqa.result import Result
@@ -53,6 +55,7 @@ class Answerer:
     def __init__(self, model: Model, backbone: Backbone | None, text_model: TextModel | None) -> None:
         self._model, self._backbone, self._text_model = model, backbone, text_model
         self._last: _Picture | None = None
+        self._text_tower: TextTower | None = None
 
     @classmethod
     def load(
@@ -143,12 +146,14 @@ class Answerer:
                     lessons[identity, _wording(question)] = (cue, answer.strip(), identity, (name, question))
         if not lessons:
             return
+        cue_list, answer_list, image_ids, records = zip(*lessons.values(), strict=True)
+        answer_ids = [model.vocabulary.add_answer(answer) for answer in answer_list]
+        if isinstance(model, Recall):
+            self._introduce(model, answer_ids)
         first = memory.trained
         taught = zip(memory.image_ids[first:].tolist(), memory.records[first:], strict=True)
         stays = [(identity, _wording(question)) not in lessons for identity, (_, question) in taught]
         memory.keep(torch.tensor([True] * first + stays, dtype=torch.bool, device=model.device))
-        cue_list, answer_list, image_ids, records = zip(*lessons.values(), strict=True)
-        answer_ids = [model.vocabulary.add_answer(answer) for answer in answer_list]
         ids = torch.tensor([answer_ids, image_ids], device=model.device)
         memory.teach(torch.stack(cue_list), ids[0], ids[1], list(records))
 
@@ -184,6 +189,18 @@ class Answerer:
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the model, with all that it was taught, as a checkpoint."""
         save_model(self._model, Path(path).expanduser())
+
+    def _introduce(self, model: Recall, answer_ids: list[int]) -> None:
+        """Gives the model the frozen vectors of the answers that it cannot score yet."""
+        new = sorted(set(answer_ids) - set(model.answer_ids.tolist()))
+        if not new:
+            return
+        assert self._text_model is not None
+        texts, captions = [model.vocabulary.answers[i] for i in new], None
+        if model.needs_captions and self._backbone:
+            self._text_tower = self._text_tower or TextTower(self._backbone.describe())
+            captions = torch.from_numpy(self._text_tower.vectors(texts))
+        model.add_answers(new, torch.from_numpy(self._text_model.vectors(texts)), captions)
 
     def _learner(self) -> tuple[Network, ExemplarMemory]:
         if not (isinstance(self._model, Network) and isinstance(self._model.memory, ExemplarMemory)):

@@ -101,6 +101,8 @@ def load_model(path: Path, trust: bool = False) -> Model:
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise VQAError(f"{path} is damaged: its contents do not make a model ({error!r:.300}).") from None
     reads_text = model.needs_word_states or model.needs_answer_vectors
-    if (model.needs_image and not model.blueprint.backbone) or (reads_text and not model.blueprint.text_model):
+    if (model.needs_image and not model.blueprint.backbone) or (
+        reads_text and not model.blueprint.text_model
+    ):
         raise VQAError(f"{path} is damaged: it does not say which frozen networks its model needs.")
     return model.eval()

@@ -3,4 +3,3 @@ name: dot
 layers: 2
 heads: 2
 hidden: ${sizes.attention}
-dropout: 0.1 # on the grid

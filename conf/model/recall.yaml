@@ -1,5 +1,6 @@
 # @package _global_
 defaults:
+  - override /backbone: siglip_base
   - override /encoder: pretrained
   - override /attention: dot
   - override /memory: exemplar
@@ -7,8 +8,10 @@ defaults:
 model:
   _target_: vqa.models.recall.Recall
   name: recall
-  hidden: ${sizes.hidden}
+  hidden: 512
   dropout: 0.3
+  grounding: true # compare each answer's caption with the regions, if the backbone has a text tower
+  taught_bonus: 0.0 # added to the score of an answer that was taught and never trained on
   normalize: true # scale each region's features to a mean square of 1
   prior_penalty: 0.0 # lowers an answer's score by this times its log frequency, when answering
 
@@ -18,3 +21,9 @@ sizes:
   embedding: 256
   hidden: 256
   attention: 256
+
+optim:
+  lr: 2e-3
+
+trainer:
+  max_epochs: 8

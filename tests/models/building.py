@@ -12,6 +12,7 @@ from vqa.data.parsed import parse
 from vqa.data.sampler import Share
 from vqa.data.vocabulary import Vocabulary
 from vqa.features.grids import GridBatch
+from vqa.features.recipes import ALIGNED
 from vqa.models.base import Blueprint
 
 CHANNELS, TEXT_WIDTH = 6, 5
@@ -56,12 +57,17 @@ def make(model, encoder, attention, memory, examples=EXAMPLES, ragged=False, **c
     }
     split = parse(examples, "exact")
     vocabulary = Vocabulary.of(split, None, "exact")
-    built = build_model(Blueprint(parts, vocabulary, CHANNELS, text_model={"width": TEXT_WIDTH}), trust=False)
+    built = build_model(
+        Blueprint(parts, vocabulary, CHANNELS, {"library": ALIGNED}, text_model={"width": TEXT_WIDTH}),
+        trust=False,
+    )
     for module in built.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
     if built.needs_answer_vectors:
-        built.answer_vectors.normal_()
+        captions = torch.randn(vocabulary.classes, CHANNELS) if built.needs_captions else None
+        built.start(torch.randn(vocabulary.classes, TEXT_WIDTH), captions, torch.randn(20, CHANNELS))
+        torch.nn.init.normal_(built.gates.weight, std=0.1)
     random = np.random.default_rng(0)
     text = FrozenText(
         random.normal(size=(len(split.tokens.values), TEXT_WIDTH)),

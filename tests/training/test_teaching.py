@@ -36,7 +36,9 @@ def test_a_taught_answer_is_given_saved_and_forgotten(checkpoint, pictures, tmp_
     taught = Answerer.load(tmp_path / "taught.ckpt")
     result = taught.ask(picture, QUESTION)
     assert result.answer == "Vermilion" and "wrong at first" not in dict(result.top)
-    assert [(item.image, item.answer, item.taught) for item in result.evidence] == [("test0.png", "Vermilion", True)]
+    assert [(item.image, item.answer, item.taught) for item in result.evidence] == [
+        ("test0.png", "Vermilion", True)
+    ]
     assert taught.ask(picture, QUESTION, choices=["red", "vermilion"]).answer == "vermilion"
     assert taught.ask(NOISE, "Is it green?").answer != "Vermilion"
 
@@ -53,11 +55,20 @@ def test_a_bad_lesson_teaches_nothing(checkpoint, pictures):
 
 
 def test_votes_answer_outside_the_classifier_and_are_shown_as_evidence(shapes, pictures, tmp_path):
-    run = train(tmp_path / "run", *shapes, "memory=exemplar", "answers=1", "memory.weight=1", "memory.cue_weights=[0,1,1]")
+    run = train(
+        tmp_path / "run",
+        *shapes,
+        "memory=exemplar",
+        "answers=1",
+        "memory.weight=1",
+        "memory.cue_weights=[0,1,1]",
+    )
     colours = [row for row in predictions(run) if row["question"] == QUESTION]
     assert sum(row["score"] for row in colours) >= 5
     result = Answerer.load(run / "checkpoints" / "best.ckpt").ask(pictures / "val0.png", QUESTION)
-    assert result.evidence and all(item.answer == result.answer and not item.taught for item in result.evidence)
+    assert result.evidence and all(
+        item.answer == result.answer and not item.taught for item in result.evidence
+    )
 
     own = evaluate(tmp_path / "own", f"checkpoint={run}/checkpoints/best.ckpt", "split=train")
     assert any(row["score"] == 0 for row in predictions(own))  # it cannot look its own examples up
@@ -66,8 +77,12 @@ def test_votes_answer_outside_the_classifier_and_are_shown_as_evidence(shapes, p
 def test_the_chunked_search_is_exact_and_never_finds_the_own_picture(monkeypatch):
     monkeypatch.setattr(exemplar, "SEARCH_CHUNK", 7)
     torch.manual_seed(0)
-    memory = ExemplarMemory(4, 5, 0.1, 1.0, [1, 1, 0], 0.7, 0.05)
-    cues, images, answers = memory.condense([torch.randn(50, 300), torch.randn(50, 4)]), torch.arange(50) // 3, torch.arange(50) % 6
+    memory = ExemplarMemory(4, 5, 0.1, 1.0, [1, 1, 0], 0.1, 4)
+    cues, images, answers = (
+        memory.condense([torch.randn(50, 300), torch.randn(50, 4)]),
+        torch.arange(50) // 3,
+        torch.arange(50) % 6,
+    )
     memory.rebuild(cues, answers, images, [("", "")] * 50)
     votes = memory.vote(cues, images, torch.full((50, 6), 1 / 6))
 

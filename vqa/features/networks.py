@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from vqa.errors import VQAError
-from vqa.features.recipes import Recipe
+from vqa.features.recipes import ALIGNED, Recipe
 
 _LOADS_SOMETHING = re.compile(
     r"^_|auto_map|implementation|kernels|quantiz|pretrained|backbone|checkpoint|cache_dir|remote|custom|weights"
@@ -54,7 +54,7 @@ class GridNetwork(nn.Module):
 def build_network(recipe: Recipe, weights: Path | None) -> GridNetwork:
     """The network with the weights of that file, or with random ones for `None`."""
     state = None if weights is None else _read_weights(weights)
-    trunk_class = _TimmTrunk if recipe.library == "timm" else _TransformersTrunk
+    trunk_class = {"timm": _TimmTrunk, ALIGNED: _AlignedTrunk}.get(recipe.library, _TransformersTrunk)
     try:
         with torch.random.fork_rng(devices=[]):  # a run must not depend on whether it had to extract
             trunk = trunk_class(recipe, state)
@@ -118,7 +118,7 @@ class _TransformersTrunk(nn.Module):
         refusal = VQAError(f"{recipe.architecture} does not give a grid of patches. Choose another backbone.")
         if recipe.architecture in _NOT_A_GRID or "detr" in recipe.architecture:
             raise refusal
-        with _quiet_transformers():
+        with quiet_transformers():
             config = transformers.CONFIG_MAPPING[recipe.architecture](**_harmless(recipe.config))
         config = getattr(config, "vision_config", config)
         if config.model_type in _NOT_A_GRID or type(config) not in transformers.MODEL_MAPPING:
@@ -142,8 +142,20 @@ class _TransformersTrunk(nn.Module):
         return _patches(features, self.widest) if features.ndim == 3 else features.permute(0, 2, 3, 1)
 
 
+class _AlignedTrunk(_TransformersTrunk):
+    """SigLIP's pooling head applied to each patch alone, so that a region can be compared with a text."""
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        head = getattr(self.model, "vision_model", self.model).head
+        attention, width = head.attention, head.attention.embed_dim
+        # Attention over a single patch gives that patch's value, whatever the query.
+        weight, bias = attention.in_proj_weight[-width:], attention.in_proj_bias[-width:]
+        pooled = attention.out_proj(nn.functional.linear(super().forward(pixels), weight, bias))
+        return pooled + head.mlp(head.layernorm(pooled))
+
+
 @contextlib.contextmanager
-def _quiet_transformers() -> Iterator[None]:
+def quiet_transformers() -> Iterator[None]:
     """It would remark on every weight and setting of an unused head or text tower."""
     from transformers.utils import logging as output
 
@@ -159,7 +171,7 @@ def _quiet_transformers() -> Iterator[None]:
 
 
 def _load(model_class: Any, config: Any, state: dict[str, Tensor]) -> nn.Module:
-    with _quiet_transformers():
+    with quiet_transformers():
         model, report = model_class.from_pretrained(
             None, config=config, state_dict=state, dtype=torch.float32, output_loading_info=True
         )

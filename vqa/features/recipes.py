@@ -12,6 +12,8 @@ from vqa.features.files import digest_file
 
 RANDOM = "random"
 HUB = "hf-hub:"
+ALIGNED = "siglip_patches"  # a library whose regions lie in the space of the model's own text tower
+SIGLIP = HUB + "google/siglip-base-patch16-224"
 CNN_SIZE = 448  # both papers; 14 x 14 regions at a stride of 32
 GRID_SIDE = 14
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -33,7 +35,7 @@ _IRRELEVANT = {"id2label", "label2id", "text_config", "architectures", "transfor
 class Recipe:
     """All that decides a grid's values besides the image. Plain data: checkpoints and shards hold it."""
 
-    library: str  # "timm" or "transformers"
+    library: str  # "timm", "transformers" or ALIGNED
     architecture: str
     config: dict[str, Any] = field(default_factory=dict)
     size: int = CNN_SIZE
@@ -63,11 +65,13 @@ def resolve(name: str, size: int | None, layer: int | None, weights: str | None)
     local = None if weights in (None, RANDOM) else Path(str(weights)).expanduser()
     if local is not None:
         weights_file(str(local))  # a mistyped path is reported before anything is fetched
+    has_config = local is not None and (_folder_of(local) / "config.json").is_file()
     source: str | None
     if name == "dinov2_small":
         recipe, source = _DINOV2_SMALL, HUB + "facebook/dinov2-small"
+    elif name == "siglip_base":
+        recipe, source = replace(_from_config(str(local) if has_config else SIGLIP), library=ALIGNED), SIGLIP
     elif name.startswith(HUB):
-        has_config = local is not None and (_folder_of(local) / "config.json").is_file()
         recipe, source = _from_config(str(local) if has_config else name), name
     elif is_local(name):
         path = Path(name).expanduser().absolute()
@@ -84,7 +88,7 @@ def resolve(name: str, size: int | None, layer: int | None, weights: str | None)
 
 def is_local(name: str) -> bool:
     """Whether a name is a path. A stray folder that is called `resnet50` does not replace the network."""
-    if name.startswith(HUB) or name in _TIMM_NAMES or name == "dinov2_small":
+    if name.startswith(HUB) or name in _TIMM_NAMES or name in ("dinov2_small", "siglip_base"):
         return False
     return Path(name).expanduser().exists()
 
@@ -160,7 +164,7 @@ def _from_timm(name: str) -> tuple[Recipe, str | None]:
         hint = f" For a model on the hub, write {HUB}{name}." if name.count("/") == 1 else ""
         raise VQAError(
             f"backbone={name} is no file, no timm model and none of "
-            f"{', '.join(_TIMM_NAMES)}, dinov2_small, imported.{hint}"
+            f"{', '.join(_TIMM_NAMES)}, dinov2_small, siglip_base, imported.{hint}"
         )
     source = HUB + settings.hf_hub_id if settings.hf_hub_id else None
     return _timm_recipe(name.partition(".")[0], settings.to_dict(), {}), source

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from vqa.data.text import tokenize
 from vqa.errors import VQAError
+from vqa.features.networks import quiet_transformers
 from vqa.files import replacing
 
 CHUNK = 256  # texts a forward pass
@@ -60,29 +61,15 @@ class TextModel:
                 row += len(chunk)
             states.flush()
 
-        return self._cached("words", texts, cache_dir, write)
+        return _cached_file(self._key("words", texts), cache_dir, write)
 
     def cached_vectors(self, texts: Sequence[str], cache_dir: Path) -> np.ndarray:
-        def write(path: Path) -> None:
-            with path.open("wb") as file:
-                np.save(file, self.vectors(texts))
+        return cached_array(self._key("vectors", texts), cache_dir, lambda: self.vectors(texts))
 
-        return np.load(self._cached("vectors", texts, cache_dir, write))
-
-    def _cached(
-        self, kind: str, texts: Sequence[str], cache_dir: Path, write: Callable[[Path], None]
-    ) -> Path:
+    def _key(self, kind: str, texts: Sequence[str]) -> list[Any]:
         assert self.digest is not None
-        tokeniser = (Path(__file__).parents[1] / "data" / "text.py").read_bytes()
-        name = hashlib.sha256(tokeniser + json.dumps([self.digest, kind, list(texts)]).encode()).hexdigest()
-        path = cache_dir / "text" / f"{name[:32]}.npy"
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_suffix(".lock")):
-                if not path.exists():
-                    with replacing(path) as temporary:
-                        write(temporary)
-        return path
+        tokeniser = (Path(__file__).parents[1] / "data" / "text.py").read_text(encoding="utf-8")
+        return [self.digest, tokeniser, kind, list(texts)]
 
     def _word_states(self, questions: Sequence[Sequence[str]]) -> Iterator[np.ndarray]:
         for start in range(0, len(questions), CHUNK):
@@ -119,7 +106,7 @@ class TextModel:
 
         try:
             tokenizer = AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
-            with torch.random.fork_rng(devices=[]):
+            with quiet_transformers(), torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(
                     0
                 )  # a layer that the file lacks must not alter the digest
@@ -139,3 +126,23 @@ class TextModel:
                 f"{self.name} does not have the weights that the checkpoint or cache was made with."
             )
         return tokenizer, model.eval(), digest.hexdigest()
+
+
+def cached_array(key: list[Any], cache_dir: Path, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    def write(path: Path) -> None:
+        with path.open("wb") as file:
+            np.save(file, compute())
+
+    return np.load(_cached_file(key, cache_dir, write))
+
+
+def _cached_file(key: list[Any], cache_dir: Path, write: Callable[[Path], None]) -> Path:
+    """Of several jobs that want the same file, one writes it and the others wait."""
+    path = cache_dir / "text" / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.npy"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                with replacing(path) as temporary:
+                    write(temporary)
+    return path

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from vqa.data.batch import Batch
 from vqa.data.vocabulary import Vocabulary
+from vqa.features.recipes import ALIGNED, RANDOM
 from vqa.nn.exemplar import Votes
 from vqa.nn.parts import Attended
 
@@ -30,6 +31,11 @@ class Blueprint:
     @property
     def text_width(self) -> int:
         return self.text_model["width"] if self.text_model else 0
+
+    @property
+    def has_text_tower(self) -> bool:
+        backbone = self.backbone or {}
+        return backbone.get("library") == ALIGNED and backbone.get("digest") != RANDOM
 
 
 @dataclass

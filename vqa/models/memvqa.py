@@ -29,6 +29,8 @@ class MemVQA(Network):
             nn.Dropout(dropout),
             nn.Linear(hidden, self.vocabulary.classes, bias=False),  # Eq. 20
         )
+        for weight in self.head.parameters():  # the controller's output is small, and no bias helps it
+            nn.init.normal_(weight, std=2 * hidden**-0.5)
 
     def query(self, fused: Tensor) -> Tensor:
         return self.controller(self.dropout(fused))  # Eq. 12

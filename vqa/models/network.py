@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vqa.data.batch import Batch
+from vqa.data.batch import Batch, Choices
 from vqa.models.base import Belief, Blueprint, Model
 from vqa.models.recipe import Recipe
 from vqa.nn.exemplar import ExemplarMemory
@@ -57,28 +57,39 @@ class Network(Model):
     def query(self, fused: Tensor) -> Tensor:
         return fused
 
-    def classify(self, features: Tensor, batch: Batch) -> Tensor:
+    def classify(
+        self, batch: Batch, features: Tensor, regions: Regions | None, weights: Tensor | None
+    ) -> Tensor:
         return self.head(features)
 
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """Over the whole answer table."""
+        probabilities = (logits - self.prior_penalty * self.log_counts).softmax(-1)
+        return F.pad(probabilities, (0, len(self.vocabulary.answers) - self.vocabulary.classes))
+
     def forward(self, batch: Batch) -> Pass:
-        regions = batch.regions and replace(batch.regions, values=self._grids(batch.regions.values))
+        regions = batch.regions
+        if regions is not None:
+            regions = replace(regions, values=self.read_grids(regions.values))
         question = self.encoder(batch.questions)
         attended = self.attention(regions, question)
         query = self.query(attended.vector)
         features = torch.cat([query, self.memory.read(query, batch.image_ids).to(query.dtype)], -1)
-        return Pass(question, regions, attended, query, features, self.classify(features, batch))
+        logits = self.classify(batch, features, regions, attended.regions)
+        return Pass(question, regions, attended, query, features, logits)
 
     def believe(self, batch: Batch) -> Belief:
-        output = self(batch)
-        probabilities = (output.logits - self.prior_penalty * self.log_counts).softmax(-1)
-        probabilities = F.pad(probabilities, (0, len(self.vocabulary.answers) - self.vocabulary.classes))
-        votes = None
-        if isinstance(self.memory, ExemplarMemory):
-            votes = self.memory.vote(self.cues(batch, output), batch.image_ids, probabilities)
-            probabilities = votes.probabilities
-        return Belief(probabilities, self.rank_choices(batch, output, probabilities), output.attended, votes)
+        return self.decide(batch, self(batch))
 
-    def rank_choices(self, batch: Batch, output: Pass, probabilities: Tensor) -> Tensor | None:
+    def decide(self, batch: Batch, output: Pass) -> Belief:
+        belief = Belief(self.probabilities(output.logits), attended=output.attended)
+        if isinstance(self.memory, ExemplarMemory):
+            belief.votes = self.memory.vote(self.cues(batch, output), batch.image_ids, belief.answers)
+            belief.answers = belief.votes.probabilities
+        belief.choices = self.rank_choices(batch.choices, output, belief) if batch.choices else None
+        return belief
+
+    def rank_choices(self, choices: Choices, output: Pass, belief: Belief) -> Tensor | None:
         """None leaves it to the candidates' probabilities as answers."""
         return None
 
@@ -137,7 +148,7 @@ class Network(Model):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.recipe.optimizer(self, self.encoder)
 
-    def _grids(self, values: Tensor) -> Tensor:
+    def read_grids(self, values: Tensor) -> Tensor:
         """Float16 from the store, cast here on the device."""
         autocast = torch.is_autocast_enabled(values.device.type)
         dtype: Any = torch.get_autocast_dtype(values.device.type) if autocast else self.log_counts.dtype

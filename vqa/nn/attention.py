@@ -120,14 +120,12 @@ class DotAttention(Attention):
         layers: int,
         heads: int,
         hidden: int,
-        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         if layers < 1 or heads < 1:
             raise VQAError("attention.layers and attention.heads must be 1 or more.")
         self.project = nn.Linear(channels, hidden)
         self.place = nn.Linear(self.PLACE_WIDTH, hidden, bias=False)
-        self.dropout = nn.Dropout(dropout)
         self.queries = nn.ModuleList(
             nn.Linear(question_width + hidden * min(layer, 1), heads * hidden) for layer in range(layers)
         )
@@ -136,7 +134,7 @@ class DotAttention(Attention):
         self.heads, self.width = heads, question_width + 2 * hidden
 
     def forward(self, regions: Regions, question: Encoded) -> Attended:
-        v = self.project(self.dropout(regions.values)) + self.place(self._places(regions))  # [I, R, K]
+        v = self.project(regions.values) + self.place(self._places(regions))  # [I, R, K]
         v = F.gelu(v)
         q, hidden = question.vector, v.shape[-1]
         context, seen, weights = q, v.new_zeros(()), []

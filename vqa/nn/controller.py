@@ -16,6 +16,7 @@ class Controller(nn.Module):
     def __init__(self, input_width: int, width: int, sequential: bool) -> None:
         super().__init__()
         self.cell = nn.LSTMCell(input_width, width)
+        nn.init.normal_(self.cell.weight_ih, std=3 * input_width**-0.5)  # one step shrinks its input fourfold
         self.sequential = sequential
         if sequential:
             self.register_buffer("state", torch.zeros(2, width))

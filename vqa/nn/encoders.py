@@ -64,7 +64,7 @@ class LSTMEncoder(Encoder):
         super().__init__()
         self.embedding = WordEmbedding(vocabulary_size, embedding)
         self.dropout = nn.Dropout(dropout)
-        self.lstm = nn.LSTM(embedding, hidden, batch_first=True)
+        self.lstm = _lstm(embedding, hidden)
         self.width = self.word_width = hidden
 
     def forward(self, questions: Questions) -> Encoded:
@@ -84,8 +84,8 @@ class BiLSTMEncoder(Encoder):
             raise VQAError(f"encoder.hidden={hidden} is shared by two directions, so it must be even.")
         self.embedding = WordEmbedding(vocabulary_size, embedding)
         self.dropout = nn.Dropout(dropout)
-        self.forwards = nn.LSTM(embedding, hidden // 2, batch_first=True)
-        self.backwards = nn.LSTM(embedding, hidden // 2, batch_first=True)
+        self.forwards = _lstm(embedding, hidden // 2)
+        self.backwards = _lstm(embedding, hidden // 2)
         self.width = self.word_width = hidden
 
     def forward(self, questions: Questions) -> Encoded:
@@ -118,6 +118,15 @@ class PretrainedEncoder(Encoder):
         weights = masked_softmax(self.salience(words).squeeze(-1), questions.mask)
         pooled = torch.cat([masked_mean(states, questions.mask), (weights[..., None] * words).sum(1)], -1)
         return Encoded(torch.tanh(self.sentence(pooled)), words, questions.mask)
+
+
+@torch.no_grad()
+def _lstm(embedding: int, hidden: int) -> nn.LSTM:
+    # From torch's own start the states are near zero, and the first epochs are spent on growing them.
+    lstm = nn.LSTM(embedding, hidden, batch_first=True)
+    lstm.get_parameter("weight_ih_l0").normal_(std=3 * embedding**-0.5)
+    lstm.get_parameter("bias_ih_l0")[hidden : 2 * hidden] = 1  # the forget gate
+    return lstm
 
 
 def _run(lstm: nn.LSTM, x: Tensor, mask: Tensor) -> Tensor:

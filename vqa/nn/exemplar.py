@@ -9,13 +9,15 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from vqa.errors import VQAError
+from vqa.nn.growing import let_buffers_grow
 from vqa.nn.parts import Memory
 
 SEARCH_CHUNK = 32_768  # stored keys compared at a time, which bounds the search's memory
 CUE_WIDTH = 256  # wider cues are projected down to this
+NEAR = 1e-3  # cosine distances below this are float16 rounding
 
 Record = tuple[str, str]  # an example's image and question, kept to show as evidence
 
@@ -23,6 +25,7 @@ Record = tuple[str, str]  # an example's image and question, kept to show as evi
 @dataclass
 class Votes:
     probabilities: Tensor  # [Q, A] the classifier's, with the votes mixed in
+    taught: Tensor  # [Q, A] what the taught examples added, beside a total of 1 for all else
     neighbours: Tensor  # [Q, K] positions in the store, nearest first
     similarities: Tensor  # [Q, K]; -inf where there were too few to choose from
 
@@ -46,21 +49,19 @@ class ExemplarMemory(Memory):
         temperature: float,
         weight: float,
         cue_weights: Sequence[float],
-        taught_threshold: float,
-        taught_temperature: float,
+        taught_weight: float,
+        taught_sharpness: float,
     ) -> None:
         super().__init__(query_width)
-        if neighbours < 1 or min(temperature, taught_temperature) <= 0 or not 0 <= weight <= 1:
-            raise VQAError(
-                "memory.neighbours and the temperatures must be above 0, and memory.weight 0 to 1."
-            )
+        if neighbours < 1 or min(temperature, taught_weight, taught_sharpness) <= 0 or not 0 <= weight <= 1:
+            raise VQAError("The memory's settings must be above 0, and memory.weight from 0 to 1.")
         if len(cue_weights) != 3 or min(cue_weights) < 0 or sum(cue_weights[:2]) == 0:
             raise VQAError(
                 "memory.cue_weights takes three weights, such as [1,1,1]: query, question, picture."
             )
         self.neighbours, self.temperature, self.weight = neighbours, temperature, weight
         self.cue_weights = list(cue_weights)
-        self.taught_threshold, self.taught_temperature = taught_threshold, taught_temperature
+        self.taught_weight, self.taught_sharpness = taught_weight, taught_sharpness
         self.records: list[Record] = []
         self.trained = 0  # how many of the stored examples are training examples
         self.cue_widths: list[int] = []
@@ -69,7 +70,7 @@ class ExemplarMemory(Memory):
         self.register_buffer("image_ids", torch.zeros(0, dtype=torch.long))
         self.register_buffer("centre", torch.zeros(0))
         self.register_buffer("projection", torch.zeros(0, CUE_WIDTH))
-        self.register_load_state_dict_pre_hook(_take_stored_sizes)
+        let_buffers_grow(self, [name for name, _ in self.named_buffers()])
 
     def condense(self, cues: Sequence[Tensor]) -> Tensor:
         """The cues side by side, each of unit length and at most CUE_WIDTH wide."""
@@ -104,22 +105,30 @@ class ExemplarMemory(Memory):
 
     def vote(self, cues: Tensor, image_ids: Tensor, probabilities: Tensor) -> Votes:
         """Mixes the stored examples' answers into `probabilities` [Q, A]. Changes nothing."""
+        extra = torch.zeros_like(probabilities)
         if not self.records:
-            return Votes(probabilities, self.answers.new_zeros(len(cues), 0), cues[:, :0])
+            return Votes(probabilities, extra, self.answers.new_zeros(len(cues), 0), cues[:, :0])
         queries = self._keys(cues)
         similarities, neighbours = self._search(queries, image_ids)
         shares = (similarities / self.temperature).softmax(-1).nan_to_num(0)
         mixed = probabilities * (1 - self.weight)
         mixed = mixed.scatter_add(1, self.answers[neighbours], self.weight * shares.to(mixed.dtype))
         if self.trained < len(self.records):
-            # A few taught examples would be outvoted by thousands, so each speaks by its own similarity.
             taught = queries @ self.keys[self.trained :].to(queries.dtype).T
-            strength = ((taught - self.taught_threshold) / self.taught_temperature).clamp(max=60).exp()
-            mixed = mixed.index_add(1, self.answers[self.trained :], strength.to(mixed.dtype))
+            strength = self._taught_strength(taught, similarities[:, :1], image_ids)
+            extra.index_add_(1, self.answers[self.trained :], strength.to(extra.dtype))
             taught, nearest = taught.topk(min(self.neighbours, taught.shape[1]))
             similarities, order = torch.cat([similarities, taught], 1).sort(descending=True)
             neighbours = torch.cat([neighbours, nearest + self.trained], 1).gather(1, order)
-        return Votes(F.normalize(mixed, p=1, dim=-1), neighbours, similarities)
+        return Votes(F.normalize(mixed + extra, p=1, dim=-1), extra, neighbours, similarities)
+
+    def _taught_strength(self, taught: Tensor, nearest_trained: Tensor, image_ids: Tensor) -> Tensor:
+        """A few taught examples would be outvoted by thousands, so each has a voice of its own: loud if it
+        is nearer than any training example, and silent where training has seen the like."""
+        closeness = (1 - nearest_trained).clamp(NEAR, 2) / (1 - taught).clamp(min=NEAR)
+        strength = (self.taught_weight * closeness**self.taught_sharpness).clamp(max=1e3)
+        is_the_lesson = (taught > 1 - NEAR) & (image_ids[:, None] == self.image_ids[self.trained :])
+        return torch.where(is_the_lesson, 1e9, strength)
 
     def _keys(self, cues: Tensor) -> Tensor:
         """Unit vectors whose dot product is the weighted mean of the centred cues' cosines."""
@@ -147,9 +156,3 @@ class ExemplarMemory(Memory):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.records, self.trained, self.cue_widths = state["records"], state["trained"], state["cue_widths"]
-
-
-def _take_stored_sizes(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    for name, buffer in list(module.named_buffers()):
-        if prefix + name in state:
-            setattr(module, name, buffer.new_empty(state[prefix + name].shape))

@@ -23,6 +23,7 @@ from vqa.features.text_model import TextModel
 from vqa.models.base import Blueprint, Model
 from vqa.models.guess import Guess
 from vqa.models.network import Network
+from vqa.models.recall import Recall
 from vqa.models.recipe import Recipe
 from vqa.sweeps.record import Outcome
 from vqa.training.compatibility import trial_model
@@ -136,9 +137,9 @@ def set_up(
     if isinstance(model, Network):
         model.recipe, model.seed, model.compiles = recipe, settings.seed, settings.compile
         per_image = 1 if model.memory.sequential or not model.needs_image else per_image
-        if text_model and model.needs_answer_vectors:
-            vectors = text_model.cached_vectors(vocabulary.answers[: vocabulary.classes], settings.cache_dir)
-            model.get_buffer("answer_vectors").copy_(torch.from_numpy(vectors))
+        if isinstance(model, Recall):
+            assert text_model is not None
+            prepared.start_recall(model, text_model)
         if source:
             left = load_matching(model, source)
             log.info("init_from did not load:\n  %s", "\n  ".join(left) or "(nothing)")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from pytorch_lightning import Trainer
 
 from vqa.data.collation import Collator, FrozenText
@@ -11,12 +12,16 @@ from vqa.data.dataset import Dataset
 from vqa.data.module import Loading, VQADataModule
 from vqa.data.parsed import ParsedSplit, SplitCache
 from vqa.features.backbone import Backbone
+from vqa.features.captions import TextTower
 from vqa.features.extraction import prepare_grids
 from vqa.features.grids import Grids
 from vqa.features.text_model import TextModel
 from vqa.models.base import Model
+from vqa.models.recall import Recall
 from vqa.training.settings import Common
 from vqa.training.trainer import launched_per_rank
+
+SAMPLED_PICTURES = 200  # enough for the mean of the regions
 
 
 @dataclass
@@ -46,6 +51,20 @@ class Prepared:
                 split, model.vocabulary, self.grids, text, soft_targets and name == "train"
             )
         return VQADataModule(self.dataset, self.caches, collators, self.grids, loading, scored)
+
+    def start_recall(self, model: Recall, text_model: TextModel) -> None:
+        answers, cache_dir = model.vocabulary.answers[: model.vocabulary.classes], self.settings.cache_dir
+        captions = regions = None
+        if model.needs_captions and model.blueprint.backbone:
+            captions = torch.from_numpy(
+                TextTower(model.blueprint.backbone).cached_vectors(answers, cache_dir)
+            )
+        if self.grids is not None:
+            training = set(self.parsed["train"].images)
+            rows = [row for row, image in enumerate(self.grids.images) if image in training]
+            sample = self.grids.read(rows[:: -(-len(rows) // SAMPLED_PICTURES)])
+            regions = sample.values.flatten(0, 1) if sample.mask is None else sample.values[sample.mask]
+        model.start(torch.from_numpy(text_model.cached_vectors(answers, cache_dir)), captions, regions)
 
 
 def prepare(

@@ -1,0 +1,5 @@
+# The patches of google/siglip-base-patch16-224, in the space of its text tower: 14 x 14 x 768.
+name: siglip_base
+size: 224  # pixels a side; images are resized whole, never cropped
+weights: null  # null: the published ones; a local file or folder; `random`, for tests
+layer: null  # null: the last stage; a number takes an earlier, finer one

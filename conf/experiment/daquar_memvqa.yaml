@@ -1,0 +1,16 @@
+# @package _global_
+# MemVQA on DAQUAR-ALL, small enough for a laptop.
+defaults:
+  - override /model: memvqa
+  - override /data: daquar
+  - override /backbone: dinov2_small
+
+answers: null
+
+sizes:
+  embedding: 128
+  hidden: 192
+  attention: 64
+
+optim:
+  lr: 2e-3
