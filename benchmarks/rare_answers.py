@@ -48,8 +48,9 @@ def main() -> None:
     table = tabulate(rows, headers, "github", disable_numparse=True)
     print(table)
     if split == "test":
-        intro = f"`model=recall` on DAQUAR-ALL's test split: {len(seeds)} seeds, {rare.sum():,} rare questions, 95% intervals."
-        text = f"# Votes and the frequency penalty\n\n{intro}\n\n{table}\n\n![The trade-offs](rare_answers.png)\n"
+        intro = f"`model=recall` on DAQUAR-ALL's test split, {rare.sum():,} of whose questions are rare: "
+        intro += f"{len(seeds)} seeds, 95% intervals."
+        text = f"# Votes and the penalty\n\n{intro}\n\n{table}\n\n![The trade-offs](rare_answers.png)\n"
         (TABLES / "rare_answers.md").write_text(text, encoding="utf-8")
         _plot(dict(zip(POINTS, scores, strict=True)), rare)
 

@@ -1,4 +1,4 @@
-"""The pages on asking and extending, run as written but for tiny models on made-up pictures."""
+"""The pages on asking, configuration and extending, run as written but for tiny models on made-up pictures."""
 
 import os
 import re
@@ -33,8 +33,12 @@ def follow(shapes, tmp_path, monkeypatch):
         words = shlex.split(line, comments=True)
         if words[0].startswith("PYTHONPATH="):
             monkeypatch.syspath_prepend(words.pop(0).removeprefix("PYTHONPATH="))
+        if words[0] == "python":
+            words = [words[1].removesuffix(".py"), *words[2:]]
         name, arguments = words[0].removeprefix("vqa-"), words[1:]
         added = {"train": merged(*shapes, *TINY), "evaluate": QUIET}.get(name, [])
+        typed = {argument.partition("=")[0] for argument in arguments}
+        added = [] if "--cfg" in typed else [item for item in added if item.partition("=")[0] not in typed]
         run(import_module(f"vqa.cli.{name}").main, *arguments, *added)
 
     def follow(page):
@@ -54,6 +58,13 @@ def test_the_page_on_asking(follow, shapes, capsys):
     follow(ASKING)
     assert "Answer: purple" in capsys.readouterr().out
     assert Path("attention.png").is_file() and Path("outputs/errors/gallery.html").is_file()
+
+
+def test_the_page_on_configuration(follow):
+    page = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
+    follow(page.partition("## Several devices")[0])  # tests/training/test_ddp.py runs those
+    assert Path("outputs/first/test/metrics.json").is_file()
+    assert Path("outputs/first/log/metrics-1.csv").is_file()  # it was resumed
 
 
 def test_the_page_on_extending_adds_up_down_attention_and_checks_it(follow):

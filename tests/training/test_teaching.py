@@ -99,3 +99,14 @@ def test_only_an_exemplar_memory_can_be_taught(shapes, tmp_path):
     assert not answerer.can_learn
     with pytest.raises(VQAError, match="memory=exemplar"):
         answerer.teach(NOISE, QUESTION, "grey")
+
+
+def test_teaching_does_not_take_over_what_training_knows(checkpoint, pictures):
+    answerer = Answerer.load(checkpoint)
+    known = [pictures / f"val{number}.png" for number in range(7)]
+    before = [answerer.ask(picture, QUESTION).answer for picture in known]
+    for left in (2, 10, 18, 24, 28):
+        purple = np.full((32, 48, 3), 230, np.uint8)
+        purple[6:24, left : left + 16] = (150, 0, 200)
+        answerer.teach(purple, QUESTION, "purple")
+    assert [answerer.ask(picture, QUESTION).answer for picture in known] == before

@@ -149,6 +149,6 @@ def _reverse(x: Tensor, mask: Tensor) -> Tensor:
 
 
 def _take(x: Tensor, positions: Tensor) -> Tensor:
-    """[Q, T, D] at each question's own positions [Q, P] -> [Q, P, D]. Whole rows are far faster than `gather`."""
+    """[Q, T, D] at each question's own positions [Q, P] -> [Q, P, D]. Far faster than `gather`."""
     starts = torch.arange(len(x), device=x.device)[:, None] * x.shape[1]
     return x.flatten(0, 1).index_select(0, (starts + positions).flatten()).view(*positions.shape, -1)
