@@ -27,9 +27,7 @@ def main() -> None:
         on_shape.append((attention * touched).sum((1, 2)))
         by_chance.append(touched.mean())
     layers = ", ".join(f"{100 * share:.0f}%" for share in np.mean(on_shape, 0))
-    print(
-        f"Attention on regions that touch the shape, by layer: {layers}. By chance: {100 * np.mean(by_chance):.0f}%."
-    )
+    print(f"Attention on the shape, by layer: {layers}. By chance: {100 * np.mean(by_chance):.0f}%.")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ A checkpoint is a `torch.save` of tensors and plain values: `state_dict`, and un
 version and the `Blueprint`. `last.ckpt` has Lightning's training state beside them.
 """
 
+import logging
 import pickle
 from collections.abc import Mapping
 from dataclasses import fields
@@ -21,6 +22,8 @@ from vqa.models.network import Network, Parts
 from vqa.nn.parts import Attention, Encoder, Memory
 
 FORMAT = 1
+
+log = logging.getLogger(__name__)
 
 
 def build_model(blueprint: Blueprint, trust: bool) -> Model:
@@ -93,6 +96,8 @@ def stored_blueprint(contents: Mapping[str, Any]) -> Blueprint:
 
 def load_model(path: Path, trust: bool = False) -> Model:
     """On the CPU and in evaluation mode."""
+    if not trust and torch.__version__ < "2.10":
+        log.warning("A crafted file can attack this torch (CVE-2026-24747). 2.10 is safe from it.")
     contents = read_checkpoint(path)
     try:
         with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers

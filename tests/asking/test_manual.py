@@ -1,4 +1,4 @@
-"""The pages on asking, configuration and extending, run as written but for tiny models on made-up pictures."""
+"""The pages on asking, configuration and extending, run as written but with tiny models and data."""
 
 import os
 import re

@@ -22,6 +22,7 @@ MODELS = [
     "memvqa bilstm coattention lrua",
     "memvqa bilstm coattention literal",
     "memvqa cnn stacked none",
+    "memvqa pretrained coattention none",
     "recall pretrained dot exemplar",
     "recall lstm coattention lrua",
 ]
@@ -68,7 +69,9 @@ def test_every_parameter_gets_a_gradient(name):
     model, batches = after_a_step(name)
     batch = batches()
     model.losses(batch, model(batch)).sum().backward()
-    idle = [key for key, p in model.named_parameters() if p.grad is None or p.grad.abs().max() < 1e-13]
+    trained = {key: p for key, p in model.named_parameters() if p.requires_grad}
+    assert len(trained) == len(list(model.parameters())) - 3 * ("pretrained coattention" in name)
+    idle = [key for key, p in trained.items() if p.grad is None or p.grad.abs().max() < 1e-13]
     assert idle == []
 
 

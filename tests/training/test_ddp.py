@@ -3,11 +3,14 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
 from tests.support import TINY, evaluate, merged, metrics, predictions, train
 from tests.training.comparing import assert_same_model
+from vqa import VQAError
+from vqa.training.trainer import refusals_of_ranks
 
 TWO = ["trainer=ddp", "trainer.devices=2"]
 # 72 questions in steps of 71 and 1, and 21 to score: shares are uneven, and one is empty.
@@ -56,3 +59,12 @@ def test_ranks_started_by_torchrun_build_one_exemplar_store(shapes, tmp_path, py
     subprocess.run([*command, *overrides], check=True, timeout=300)
     assert_same_model(one, tmp_path / "two", "best", tolerance=5e-3)  # keys are float16
     assert_same_answers(one, tmp_path / "two")
+
+
+def test_a_ranks_refusal_arrives_without_a_traceback():
+    with pytest.raises(VQAError, match=r"^Lower optim\.lr\.$"), refusals_of_ranks():
+        torch.multiprocessing.spawn(refuse)
+
+
+def refuse(rank):
+    raise VQAError("Lower optim.lr.")

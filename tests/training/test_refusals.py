@@ -18,6 +18,8 @@ REFUSED = {
     "attention.layers=0": "attention.layers",
     "sizes.hidden=-4 encoder=lstm": "encoder.hidden",
     "model=memvqa sizes.hidden=7": "must be even",
+    "model=memvqa attention.project=false": "encoder.hidden=grid",
+    "encoder=pretrained text_model=/no/such/model": "Cannot load the text model",
     "model=blind attention=stacked": "never sees a picture",
     "model=guess memory=lrua": "learns nothing",
     "model=guess encoder=lstm": "learns nothing",

@@ -6,8 +6,10 @@ import sys
 import pytest
 import torch
 
-from tests.support import TINY, merged, metrics, train
+from tests.support import TINY, merged, metrics, run, train
 from tests.training.comparing import assert_same_model
+from vqa.checkpoint import write_checkpoint
+from vqa.cli.train import main
 from vqa.training.saving import Saver
 
 RUN = [
@@ -95,13 +97,12 @@ def test_a_killed_slurm_job_resumes_by_itself_when_requeued(shapes, unbroken, tm
 
 
 def test_a_runs_folder_is_enough_to_resume(shapes, unbroken, tmp_path, monkeypatch):
-    from tests.support import run
-    from vqa.cli.train import main
-
     folder = tmp_path / "my run (1)"
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         crash_at(patch, 8)
         train(folder, *shapes, *RUN)
+    with pytest.raises(SystemExit):
+        run(main, f"resume={folder}", "batch_size=5")  # refused, and not remembered
     run(main, f"resume={folder}")
     assert_same_run(folder, unbroken)
 
@@ -114,10 +115,23 @@ def test_resuming_with_other_settings_is_refused(change, shapes, unbroken, tmp_p
 
 
 def test_a_failed_save_keeps_the_earlier_checkpoint(tmp_path):
-    from vqa.checkpoint import write_checkpoint
-
     write_checkpoint({"step": 1}, tmp_path / "last.ckpt")
     with pytest.raises(Exception, match=r"pickle|local"):
         write_checkpoint({"step": lambda: 2}, tmp_path / "last.ckpt")
     assert [path.name for path in tmp_path.iterdir()] == ["last.ckpt"]
     assert torch.load(tmp_path / "last.ckpt") == {"step": 1}
+
+
+def test_a_resumed_run_takes_a_new_learning_rate(shapes, tmp_path):
+    first = train(tmp_path / "first", *shapes)
+    halted = train(tmp_path / "halted", *shapes, f"resume={first}", "trainer.max_epochs=2", "optim.lr=0")
+    assert torch.load(halted / "checkpoints" / "last.ckpt")["global_step"] == 2
+    assert_same_model(halted, first, "last", tolerance=0)
+
+
+def test_a_command_typed_twice_in_one_slurm_allocation_keeps_both_runs(shapes, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "8")
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        run(main, *merged(*TINY, *shapes, "model=guess"))
+    assert len(list(tmp_path.rglob("best.ckpt"))) == 2

@@ -123,7 +123,15 @@ def _run_name(now: str) -> str:
     """A requeued Slurm job must find its folder again, so there the name holds no time."""
     if "SLURM_JOB_ID" not in os.environ:
         return now
-    return f"slurm-{os.environ['SLURM_JOB_ID']}/{hashlib.sha256(repr(sys.argv).encode()).hexdigest()[:8]}"
+    name = f"slurm-{os.environ['SLURM_JOB_ID']}/{hashlib.sha256(repr(sys.argv).encode()).hexdigest()[:8]}"
+    requeued, ranks = (
+        os.environ.get("SLURM_RESTART_COUNT", "0") != "0",
+        os.environ.get("SLURM_STEP_NUM_TASKS", "1"),
+    )
+    typed_again = (
+        not requeued and ranks == "1" and "RANK" not in os.environ and Path("outputs", name).exists()
+    )
+    return now if typed_again else name  # as in an interactive allocation, where the first run must stay
 
 
 OmegaConf.register_new_resolver("user_cache", lambda: platformdirs.user_cache_dir("vqa"), replace=True)

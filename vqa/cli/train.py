@@ -1,6 +1,9 @@
 """`vqa-train`."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -10,12 +13,14 @@ from vqa.cli.entry import run_hydra, settings_from
 from vqa.cli.errors import friendly_errors
 from vqa.cli.job import Job, Outcome, run_job
 from vqa.cli.overrides import quote, value_of
+from vqa.errors import VQAError
 from vqa.training.settings import TrainSettings
 
 
 @friendly_errors
 def main() -> None:
-    run_hydra(train, "config", _with_resumed_run)
+    with ExitStack() as stack:
+        run_hydra(train, "config", partial(_with_resumed_run, stack))
 
 
 def train(cfg: DictConfig) -> float | None:
@@ -46,7 +51,7 @@ def train_settings(cfg: DictConfig) -> TrainSettings:
     return settings
 
 
-def _with_resumed_run(arguments: list[str]) -> list[str]:
+def _with_resumed_run(stack: ExitStack, arguments: list[str]) -> list[str]:
     """`resume=RUN` alone continues in that folder, with the overrides that the run was started with."""
     resume = value_of("resume", arguments)
     if resume in (None, "True", "False", "None") or {"-m", "--multirun"} & set(arguments):
@@ -56,6 +61,7 @@ def _with_resumed_run(arguments: list[str]) -> list[str]:
     stored = run / ".hydra" / "overrides.yaml"
     if not (path.exists() and stored.is_file()):
         return arguments
+    stack.enter_context(_record_kept_unless_trained(run))
     given = {_key(argument) for argument in arguments}
     earlier = [
         *yaml.safe_load(stored.read_text(encoding="utf-8")),
@@ -63,6 +69,20 @@ def _with_resumed_run(arguments: list[str]) -> list[str]:
         "hydra.mode=RUN",
     ]
     return [override for override in earlier if _key(override) not in given] + arguments
+
+
+@contextmanager
+def _record_kept_unless_trained(run: Path) -> Iterator[None]:
+    """Hydra rewrites a folder's record before the job starts. A refused resume must leave it as it was."""
+    record = {path: path.read_bytes() for path in [*run.glob(".hydra/*.yaml"), *run.glob("run.json")]}
+    saved = {path: path.stat().st_mtime_ns for path in run.glob("checkpoints/*.ckpt")}
+    try:
+        yield
+    except VQAError:
+        if all(path.exists() and path.stat().st_mtime_ns == time for path, time in saved.items()):
+            for path, contents in record.items():
+                path.write_bytes(contents)
+        raise
 
 
 def _key(override: str) -> str:

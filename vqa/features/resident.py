@@ -1,5 +1,7 @@
 """A whole store kept on the device, so that a step copies no grid from the host."""
 
+import gc
+
 import torch
 from torch import Tensor
 
@@ -10,7 +12,11 @@ SHARE_OF_FREE_MEMORY = 0.7  # the rest is for the model
 
 
 def fits_on(grids: Grids, device: torch.device) -> bool:
-    return device.type == "cuda" and grids.nbytes < SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]
+    if device.type != "cuda":
+        return False
+    gc.collect()  # a sweep's last job may have left its store behind
+    torch.cuda.empty_cache()
+    return grids.nbytes < SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]
 
 
 class ResidentGrids:

@@ -47,6 +47,9 @@ class Network(Model):
         super().__init__(blueprint)
         self.encoder, self.attention = parts.encoder, parts.attention
         self.needs_image, self.needs_word_states = self.attention.needs_image, self.encoder.needs_text_model
+        if not self.attention.needs_question_vector:  # DDP refuses a parameter that gets no gradient
+            for parameter in self.encoder.vector_parameters():
+                parameter.requires_grad_(False)
         self.normalize, self.prior_penalty = normalize, float(prior_penalty)
         counts = torch.tensor(self.vocabulary.counts[: self.vocabulary.classes])
         self.log_counts: Tensor
@@ -121,6 +124,10 @@ class Network(Model):
         )
 
     def on_train_start(self) -> None:
+        # A resumed optimiser comes with its old rates, and the ones that were asked for now must win.
+        fresh = self.configure_optimizers().param_groups
+        for group, wanted in zip(self.trainer.optimizers[0].param_groups, fresh, strict=True):
+            group.update(wanted)
         if self.compiles:  # here, because a compiled module cannot be sent to a spawned rank
             self.attention.compile(dynamic=True)
 

@@ -77,6 +77,8 @@ class Glimpse(nn.Module):
 class CoAttention(Attention):
     """MemVQA, Section 3.2."""
 
+    needs_question_vector = False
+
     def __init__(
         self, channels: int, question_width: int, word_width: int, hidden: int, project: bool = True
     ) -> None:
@@ -147,7 +149,7 @@ class DotAttention(Attention):
 
     def _places(self, regions: Regions) -> Tensor:
         """Cosines of each region's centre, [I or 1, R, PLACE_WIDTH]; zeros where nothing says where it is."""
-        like = regions.values
+        like = self.place.weight  # autocast leaves it in full precision, which the cosines need
         if regions.boxes is not None:
             centres = (regions.boxes[..., :2] + regions.boxes[..., 2:]).to(like.dtype) / 2
         elif regions.shape is not None:

@@ -119,6 +119,9 @@ class PretrainedEncoder(Encoder):
         pooled = torch.cat([masked_mean(states, questions.mask), (weights[..., None] * words).sum(1)], -1)
         return Encoded(torch.tanh(self.sentence(pooled)), words, questions.mask)
 
+    def vector_parameters(self) -> list[nn.Parameter]:
+        return [*self.salience.parameters(), *self.sentence.parameters()]
+
 
 @torch.no_grad()
 def _lstm(embedding: int, hidden: int) -> nn.LSTM:
@@ -132,7 +135,9 @@ def _lstm(embedding: int, hidden: int) -> nn.LSTM:
 def _run(lstm: nn.LSTM, x: Tensor, mask: Tensor) -> Tensor:
     """The states at the words of right-padded questions; those at the padding mean nothing."""
     if x.device.type != "cpu":
-        return lstm(x)[0]  # packing would make the host wait for the device
+        # Unpacked, as packing makes the host wait. Autocast may give cuDNN float16 though bf16 was asked for.
+        with torch.autocast(x.device.type, enabled=False):
+            return lstm(x)[0]
     packed = nn.utils.rnn.pack_padded_sequence(x, mask.sum(1), batch_first=True, enforce_sorted=False)
     return nn.utils.rnn.pad_packed_sequence(lstm(packed)[0], batch_first=True, total_length=x.shape[1])[0]
 

@@ -79,11 +79,16 @@ class Encoder(nn.Module):
     def forward(self, questions: Questions) -> Encoded:
         raise NotImplementedError
 
+    def vector_parameters(self) -> list[nn.Parameter]:
+        """Those that serve `Encoded.vector` alone. They are frozen if the attention does not read it."""
+        return []
+
 
 class Attention(nn.Module):
     """Fuses a question with its grid. Built as `Attention(channels, question_width, word_width, **keys)`."""
 
     needs_image = True
+    needs_question_vector = True  # false if it reads only the word states
     width: int
 
     def forward(self, regions: Regions, question: Encoded) -> Attended:

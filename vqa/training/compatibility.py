@@ -8,6 +8,7 @@ from pytorch_lightning import Trainer
 from vqa.checkpoint import build_model
 from vqa.data.vocabulary import RESERVED, Vocabulary
 from vqa.errors import VQAError
+from vqa.features.backbone import Backbone
 from vqa.models.base import Blueprint, Model
 from vqa.models.network import Network
 from vqa.training.settings import TrainSettings
@@ -30,20 +31,30 @@ def trial_model(settings: TrainSettings, trainer: Trainer) -> Model:
     for group, keys in parts.items():
         _refuse_impossible_sizes(group, keys)
 
-    width = parts["encoder"].get("hidden")  # the real grid's is not known yet, so assume that it fits
-    trial = parts | {
-        "attention": {**parts["attention"], **({"project": True} if "project" in parts["attention"] else {})}
-    }
-    vocabulary = Vocabulary(list(RESERVED), ["yes"], [1], 1, [""], "exact")
-    blueprint = Blueprint(trial, vocabulary, width if isinstance(width, int) else 8, text_model={"width": 8})
-    try:
-        with torch.random.fork_rng(devices=[]):
-            model = build_model(blueprint, trust=True)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise VQAError(f"These model settings do not work: {str(error).splitlines()[0]}") from None
+    projected = (
+        {"project": True} if "project" in parts["attention"] else {}
+    )  # the grid's width is not known yet
+    model = _build(parts | {"attention": parts["attention"] | projected}, channels=8)
     if isinstance(model, Network):
         _refuse_impossible_memory(model, settings, trainer)
     return model
+
+
+def refuse_unequal_widths(settings: TrainSettings, backbone: Backbone) -> None:
+    """An unprojected grid must fit the encoder. Loading the backbone tells, long before extraction ends."""
+    if settings.attention.get("project", True) or not backbone.needs_images:
+        return
+    backbone.recall(settings.cache_dir)
+    _build(settings.parts, backbone.describe()["channels"])
+
+
+def _build(parts: dict[str, dict[str, Any]], channels: int) -> Model:
+    vocabulary = Vocabulary(list(RESERVED), ["yes"], [1], 1, [""], "exact")
+    try:
+        with torch.random.fork_rng(devices=[]):
+            return build_model(Blueprint(parts, vocabulary, channels, text_model={"width": 8}), trust=True)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise VQAError(f"These model settings do not work: {str(error).splitlines()[0]}") from None
 
 
 def _refuse_impossible_sizes(group: str, keys: dict[str, Any]) -> None:

@@ -18,11 +18,12 @@ from vqa.models.results import explain
 from vqa.training.preparation import prepare
 from vqa.training.scoring import Scorer
 from vqa.training.settings import EvaluateSettings
-from vqa.training.trainer import make_trainer
+from vqa.training.trainer import make_trainer, refusals_of_ranks
 
 log = logging.getLogger(__name__)
 
 
+@refusals_of_ranks()
 def evaluate(settings: EvaluateSettings, folder: Path) -> None:
     assert settings.checkpoint is not None
     trainer = make_trainer(settings.trainer | {"limit_val_batches": 1.0}, folder, [Scorer(folder)])

@@ -26,14 +26,14 @@ from vqa.models.network import Network
 from vqa.models.recall import Recall
 from vqa.models.recipe import Recipe
 from vqa.sweeps.record import Outcome
-from vqa.training.compatibility import trial_model
+from vqa.training.compatibility import refuse_unequal_widths, trial_model
 from vqa.training.exemplars import ExemplarKeeper
 from vqa.training.monitor import Monitor, clear_log, csv_logger
 from vqa.training.preparation import prepare
 from vqa.training.saving import Saver
 from vqa.training.scoring import Scorer
 from vqa.training.settings import TrainSettings
-from vqa.training.trainer import make_trainer
+from vqa.training.trainer import make_trainer, refusals_of_ranks
 from vqa.training.transfer import load_matching
 
 log = logging.getLogger(__name__)
@@ -49,6 +49,7 @@ class Run:
     resume_from: Path | None
 
 
+@refusals_of_ranks()
 def train(
     settings: TrainSettings, folder: Path, loggers: Sequence[Logger] = (), callbacks: Sequence[Callback] = ()
 ) -> Outcome:
@@ -103,6 +104,8 @@ def set_up(
         )
     recipe, trial = Recipe(**settings.optim), trial_model(settings, trainer)
     backbone = Backbone(**settings.backbone) if trial.needs_image else None
+    if backbone:
+        refuse_unequal_widths(settings, backbone)
     resume_from = _resume_path(settings.resume, folder) if isinstance(trial, Network) else None
     source = (
         read_checkpoint(settings.init_from.expanduser()) if settings.init_from and not resume_from else None
@@ -113,12 +116,12 @@ def set_up(
     data = with_absolute_paths(settings.data)
     dataset = open_dataset(data, settings.data_dir)
     splits = [split for split in ("train", "val") if split == "train" or split in dataset.splits]
-    prepared = prepare(dataset, data, splits, backbone, settings, trainer)
     text_model, text_description = None, None
     if trial.needs_word_states or trial.needs_answer_vectors:
         text_model = TextModel(settings.text_model)
         text_description = text_model.describe(settings.cache_dir)
         text_model.digest = text_description["digest"]
+    prepared = prepare(dataset, data, splits, backbone, settings, trainer)
     vocabulary = Vocabulary.of(prepared.parsed["train"], settings.answers, dataset.scoring)
     blueprint = Blueprint(
         parts=settings.parts,

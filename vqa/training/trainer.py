@@ -2,8 +2,10 @@
 
 import logging
 import os
+import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -103,6 +105,21 @@ def make_trainer(
         )
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise VQAError(f"The trainer settings do not work here: {error}") from None
+
+
+@contextmanager
+def refusals_of_ranks() -> Iterator[None]:
+    """A spawned rank's error arrives as the text of its traceback. A refusal is cut out of it."""
+    try:
+        yield
+    except torch.multiprocessing.ProcessRaisedException as error:
+        last = str(error).rpartition("Traceback (most recent call last):")[2]
+        found = re.search(
+            r"^(?:vqa\.[\w.]+|OSError|PermissionError|FileNotFoundError): (.*)", last, re.M | re.S
+        )
+        if found is None:
+            raise
+        raise VQAError(found[1].strip()) from None
 
 
 def launched_per_rank() -> bool:
