@@ -15,7 +15,8 @@ from benchmarks.figures import Figure, number
 from benchmarks.training import MODELS
 from benchmarks.workloads import Bench
 from vqa.answerer import Answerer
-from vqa.features.extraction import batch_size_on, prepare_grids
+from vqa.features.extraction import prepare_grids
+from vqa.features.extractor import batch_size_on
 
 BACKBONES = [("dinov2_small", 196, 64), ("resnet50", 448, 16)]  # name, size, images a round on a CPU
 GPU_IMAGES = 1536

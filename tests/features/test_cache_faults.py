@@ -21,24 +21,11 @@ from tests.features.helpers import (
     write_pictures,
 )
 from vqa.errors import VQAError
-from vqa.features import extraction, files, store
+from vqa.features import extractor, files, store
 from vqa.features.backbone import Backbone
 from vqa.features.extraction import prepare_grids, verify_grids
 
-
-@pytest.fixture(autouse=True)
-def small_shards(monkeypatch):
-    monkeypatch.setattr(store, "SHARD_IMAGES", 4)
-
-
-@pytest.fixture
-def images(tmp_path):
-    return write_pictures(tmp_path / "images", 10)
-
-
-@pytest.fixture
-def cache(tmp_path):
-    return tmp_path / "cache"
+pytestmark = pytest.mark.usefixtures("small_shards")
 
 
 @pytest.fixture
@@ -97,7 +84,7 @@ def test_a_job_waits_for_anothers_images_and_takes_them_over_if_it_gives_up(imag
         stored_while_waiting.append(len(stored_keys(cache)))
         other.release(claim)
 
-    monkeypatch.setattr(extraction, "sleep", give_up)
+    monkeypatch.setattr(extractor, "sleep", give_up)
     assert_serves(prepare(images, cache), images)
     assert stored_while_waiting == [7]
 
@@ -131,7 +118,7 @@ def test_an_image_that_changes_during_extraction_is_not_stored_under_its_old_key
         return ThreadPoolExecutor(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(extraction, "ThreadPoolExecutor", change_then_start)
+        patch.setattr(extractor, "ThreadPoolExecutor", change_then_start)
         with pytest.raises(VQAError, match=r"2\.png changed"):
             prepare(images, cache)
     picture(2).save(images["2.png"])

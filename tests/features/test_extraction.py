@@ -24,20 +24,7 @@ from vqa.features.extraction import prepare_grids, verify_grids
 
 FORMAT_1 = Path(__file__).parent / "format1"
 
-
-@pytest.fixture(autouse=True)
-def small_shards(monkeypatch):
-    monkeypatch.setattr(store, "SHARD_IMAGES", 4)
-
-
-@pytest.fixture
-def images(tmp_path):
-    return write_pictures(tmp_path / "images", 10)
-
-
-@pytest.fixture
-def cache(tmp_path):
-    return tmp_path / "cache"
+pytestmark = pytest.mark.usefixtures("small_shards")
 
 
 def prepare(images, cache, backbone=None, **options):

@@ -1,0 +1,172 @@
+"""Running the backbone over images, on one device or several, and writing the shards."""
+
+import contextlib
+import math
+import os
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from time import sleep
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from vqa.errors import VQAError
+from vqa.features import store as stores
+from vqa.features.backbone import Backbone
+from vqa.features.files import digest_file
+from vqa.features.images import open_image
+from vqa.features.shards import VALUE_TYPE, write_shard
+from vqa.features.store import Claim, Store
+
+_POLL_SECONDS = 0.2
+
+
+def grid_bytes(backbone: Backbone) -> int:
+    description = backbone.describe()
+    return math.prod(description["shape"]) * description["channels"] * VALUE_TYPE.itemsize
+
+
+def device_kind(accelerator: str) -> str:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    wanted = {"auto": list(available), "gpu": ["cuda", "mps"]}.get(accelerator, [accelerator])
+    kind = next((kind for kind in wanted if available.get(kind)), None)
+    if kind is None:
+        raise VQAError(
+            f"This machine has no {accelerator} to extract features on. Use the accelerator `cpu`."
+        )
+    return kind
+
+
+def own_gpu() -> int:
+    rank = int(os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", 0)))  # set by torchrun or Slurm
+    return rank % torch.cuda.device_count() if rank else torch.cuda.current_device()
+
+
+def extract_on_devices(kind: str, indices: list[int], *arguments: Any) -> None:
+    from lightning_fabric import Fabric
+    from lightning_fabric.plugins.environments import LightningEnvironment
+
+    if kind != "cpu" and max(indices) >= (present := torch.cuda.device_count() if kind == "cuda" else 1):
+        raise VQAError(f"The devices {indices} were asked for, and this machine has {present}.")
+    devices = indices if kind == "cuda" else len(indices)
+    port = os.environ.pop("MASTER_PORT", None)  # Fabric would take training's port, and leave its own behind
+    try:
+        # Each node spawns its own processes, whatever Slurm says: nodes meet only through the store.
+        fabric = Fabric(
+            accelerator=kind, devices=devices, strategy="ddp_spawn", plugins=LightningEnvironment()
+        )
+        fabric.launch(_extract_on_rank, *arguments)  # type: ignore[arg-type]
+    finally:
+        os.environ.pop("MASTER_PORT", None)
+        if port is not None:
+            os.environ["MASTER_PORT"] = port
+
+
+def _extract_on_rank(fabric: Any, backbone: Backbone, paths: Mapping[str, Path], cache_dir: Path) -> None:
+    with contextlib.suppress(VQAError):  # the parent meets the same fault, and reports it once
+        store = Store(cache_dir, backbone.identity())
+        extractor = Extractor(backbone, store, paths, fabric.device)
+        extractor.run(processes=fabric.world_size, quiet=fabric.local_rank > 0)
+
+
+def batch_size_on(device: torch.device) -> int:
+    return 8 if device.type == "cpu" else 64
+
+
+class Extractor:
+    """One process's share of the work: claim a shard's worth of images, decode, encode, write, repeat."""
+
+    def __init__(
+        self, backbone: Backbone, store: Store, paths: Mapping[str, Path], device: torch.device
+    ) -> None:
+        self.backbone, self.store, self.paths, self.device = backbone, store, paths, device
+        self.network = backbone.load(device)
+        self.unreadable: dict[str, str] = {}
+
+    def run(self, processes: int = 1, quiet: bool = False) -> dict[str, str]:
+        """Returns once every image is stored, by whichever process, or known to be unreadable."""
+        by_size = max(1, stores.SHARD_BYTES // grid_bytes(self.backbone))
+        limit = min(stores.SHARD_IMAGES, by_size, math.ceil(len(self.paths) / processes))
+        threads = max(1, min(32, (os.cpu_count() or 1) // processes))
+        with (
+            tqdm(
+                total=len(self.paths), desc="Extracting", unit="image", smoothing=0.05, disable=quiet
+            ) as bar,
+            ThreadPoolExecutor(threads) as decoders,
+            ThreadPoolExecutor(1) as writer,
+        ):
+            self.bar, self.decoders, self.writer = bar, decoders, writer
+            while queue := deque(k for k in self.paths if k not in self.store and k not in self.unreadable):
+                bar.update(len(self.paths) - len(queue) - bar.n)  # counts what other processes have done
+                if not self._drain(queue, limit):
+                    sleep(_POLL_SECONDS)  # the rest is claimed; if its owner dies, it falls to us
+                self.store.refresh()
+            bar.update(len(self.paths) - bar.n)
+        return self.unreadable
+
+    def _drain(self, queue: deque[str], limit: int) -> bool:
+        """Extract all of `queue` that no one else has claimed. Returns whether there was any."""
+        writing: Future[None] | None = None
+        while queue:
+            waiting = len(queue)
+            if (claim := self.store.claim(queue, limit)) is None:
+                break
+            self.bar.update(waiting - len(queue) - len(claim.keys))
+            try:
+                keys, grids = self._encode(claim.keys)
+                if writing:
+                    writing.result()
+            except BaseException:
+                self.store.release(claim)
+                raise
+            writing = self.writer.submit(self._write, claim, keys, grids)
+            if self.device.type == "cpu":  # only a GPU gains by going on during the write
+                writing.result()
+        if writing:
+            writing.result()
+        return writing is not None
+
+    def _encode(self, claimed: list[str]) -> tuple[list[str], list[np.ndarray]]:
+        decoded = self.decoders.map(self._decode, claimed)
+        step, on_gpu = batch_size_on(self.device), self.device.type == "cuda"
+        keys: list[str] = []
+        batches: list[torch.Tensor] = []
+        for start in range(0, len(claimed), step):
+            wanted = claimed[start : start + step]
+            good = {key: pixels for key in wanted if (pixels := next(decoded)) is not None}
+            if good:
+                arrays = list(good.values())
+                batch = torch.empty(len(arrays), *arrays[0].shape, dtype=torch.uint8, pin_memory=on_gpu)
+                np.stack(arrays, out=batch.numpy())
+                grids = self.network(batch.to(self.device, non_blocking=on_gpu)).flatten(1, 2)
+                batches.append(grids.to("cpu", non_blocking=on_gpu))
+                keys += good
+            self.bar.update(len(wanted))
+        if on_gpu:
+            torch.cuda.synchronize(self.device)
+        return keys, [grid for batch in batches for grid in batch.numpy()]
+
+    def _decode(self, key: str) -> np.ndarray | None:
+        path = self.paths[key]
+        try:
+            image = open_image(path)
+            if digest_file(path) != key:
+                raise VQAError(f"{path} changed while features were being extracted.")
+        except (VQAError, OSError) as error:
+            self.unreadable[key] = str(error)
+            return None
+        return self.backbone.pixels(image)
+
+    def _write(self, claim: Claim, keys: list[str], grids: list[np.ndarray]) -> None:
+        try:
+            if keys:
+                store = self.store
+                write_shard(
+                    store.folder, store.made_by, keys, grids, self.network.shape, partial=claim.partial
+                )
+        finally:
+            self.store.release(claim)
