@@ -11,9 +11,9 @@ model:
   hidden: 512
   dropout: 0.3
   grounding: true # compare each answer's caption with the regions, if the backbone has a text tower
-  taught_bonus: 0.0 # added to the score of an answer that was taught and never trained on
+  taught_bonus: 1.0 # added to the score of an answer that was taught and never trained on
   normalize: true # scale each region's features to a mean square of 1
-  prior_penalty: 0.0 # lowers an answer's score by this times its log frequency, when answering
+  prior_penalty: 0.1 # lowers an answer's score by this times its log frequency, when answering
 
 answers: 3000
 
