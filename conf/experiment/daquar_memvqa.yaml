@@ -14,3 +14,6 @@ sizes:
 
 optim:
   lr: 2e-3
+
+trainer:
+  max_epochs: 20
