@@ -53,10 +53,12 @@ def test_a_crashed_run_resumes_exactly(steps, shapes, unbroken, tmp_path, monkey
     assert len(list((tmp_path / "log").glob("metrics*.csv"))) <= len(steps) + 1
 
 
-def test_a_run_stopped_within_an_epoch_can_be_extended(shapes, unbroken, tmp_path):
-    train(tmp_path, *shapes, *RUN, "trainer.max_steps=7")
-    assert_same_run(train(tmp_path, *shapes, *RUN, "resume=true"), unbroken)
-    assert_same_run(train(tmp_path, *shapes, *RUN, "resume=true"), unbroken)  # nothing is left to do
+def test_a_run_stopped_within_an_epoch_can_be_extended(shapes, tmp_path):
+    options = [*shapes, *RUN, "optim.schedule=exponential"]  # a cosine depends on the run's planned length
+    whole = train(tmp_path / "whole", *options)
+    train(tmp_path / "cut", *options, "trainer.max_steps=7")
+    for _ in range(2):  # the second time, nothing is left to do
+        assert_same_run(train(tmp_path / "cut", *options, "resume=true"), whole)
 
 
 def test_accumulated_gradients_and_an_exemplar_memory_resume_exactly(shapes, tmp_path, monkeypatch):

@@ -32,8 +32,9 @@ class TextModel:
         if Path(self.name).exists():
             return self._description(str(Path(self.name).resolve()))
         if not note.exists():
+            description = self._description(self.name)
             with replacing(note) as temporary:
-                temporary.write_text(json.dumps(self._description(self.name)), encoding="utf-8")
+                temporary.write_text(json.dumps(description), encoding="utf-8")
         return json.loads(note.read_text(encoding="utf-8"))
 
     def word_states(self, questions: Sequence[Sequence[str]]) -> np.ndarray:
