@@ -89,7 +89,8 @@ def main() -> None:
     # Teaching is judged on the last epoch, so the earlier ones need no validation.
     train(FOLDER, "model=recall", *data, SEEDS, "trainer.limit_val_batches=0")
 
-    before, after = [], []
+    before: list[np.ndarray] = []
+    after: list[np.ndarray] = []
     for checkpoint in checkpoints(FOLDER):
         for scores, path in ((before, checkpoint), (after, taught_copy(checkpoint, lessons))):
             model = load_model(path)

@@ -91,7 +91,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 def stored_blueprint(contents: Mapping[str, Any]) -> Blueprint:
     stored = {key: value for key, value in contents["vqa"].items() if key != "format"}
-    return Blueprint(**stored | {"vocabulary": Vocabulary(**stored["vocabulary"])})
+    stored["vocabulary"] = Vocabulary(**stored["vocabulary"])
+    return Blueprint(**stored)
 
 
 def load_model(path: Path, trust: bool = False) -> Model:

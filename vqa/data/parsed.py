@@ -51,7 +51,8 @@ def parse(examples: Sequence[Example], scoring: Scoring) -> ParsedSplit:
     words, candidates, images, types, keys = (defaultdict[str, int](count().__next__) for _ in range(5))
     spellings = Counter(example.answer for example in examples if example.answer is not None)
     others = dict.fromkeys(answer for example in examples for answer in example.answers)
-    answer_ids, answers = {}, []
+    answer_ids: dict[str, int] = {}
+    answers: list[str] = []
     for text in [*sorted(spellings, key=lambda text: (-spellings[text], text)), *others]:
         answer_ids[text] = keys[answer_key(text, scoring)]
         if len(keys) > len(answers):
@@ -104,7 +105,7 @@ class SplitCache:
 
     def parsed(self) -> ParsedSplit:
         stored = self._load(exclude="examples")
-        ragged = {
+        ragged: dict[str, Any] = {
             name: Ragged(stored.pop(f"{name}_values"), stored.pop(f"{name}_offsets"))
             for name in ("tokens", "human_answers", "choices")
         }
@@ -113,10 +114,11 @@ class SplitCache:
     def examples(self) -> list[Example]:
         shared: dict[Any, Any] = {}  # ten answers a question are mostly the same few strings
         rows = map(json.loads, self._load()["examples"].tobytes().splitlines())
-        return [
-            Example(*(tuple(shared.setdefault(x, x) for x in v) if type(v) is list else v for v in row))
-            for row in rows
-        ]
+
+        def field(value: Any) -> Any:
+            return tuple(shared.setdefault(x, x) for x in value) if type(value) is list else value
+
+        return [Example(*map(field, row)) for row in rows]
 
     def _load(self, exclude: str = "") -> dict[str, Any]:
         try:

@@ -146,7 +146,7 @@ class _AlignedTrunk(_TransformersTrunk):
     """SigLIP's pooling head applied to each patch alone, so that a region can be compared with a text."""
 
     def forward(self, pixels: Tensor) -> Tensor:
-        head = getattr(self.model, "vision_model", self.model).head
+        head: Any = getattr(self.model, "vision_model", self.model).head
         attention, width = head.attention, head.attention.embed_dim
         # Attention over a single patch gives that patch's value, whatever the query.
         weight, bias = attention.in_proj_weight[-width:], attention.in_proj_bias[-width:]

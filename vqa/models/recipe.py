@@ -41,7 +41,7 @@ class Recipe:
         question_lr = self.lr if self.question_lr is None else self.question_lr
         embedding_lr = question_lr if self.embedding_lr is None else self.embedding_lr
         rates = {"answering": self.lr, "question": question_lr, "embedding": embedding_lr}
-        side = dict.fromkeys(encoder.parameters(), "question")
+        side: dict[Tensor, str] = dict.fromkeys(encoder.parameters(), "question")
         side |= {
             module.weight: "embedding" for module in encoder.modules() if isinstance(module, nn.Embedding)
         }

@@ -60,9 +60,8 @@ def _evidence(model: Model, belief: Belief, i: int, answer: str) -> list[Evidenc
     memory, wanted = model.memory, model.vocabulary.answer_ids([answer])[0]
     places, similarities = belief.votes.neighbours[i], belief.votes.similarities[i]
     agree = (memory.answers[places] == wanted) & similarities.isfinite()
-    return [
-        Evidence(
-            *memory.records[place], model.vocabulary.answers[wanted], similarity, place >= memory.trained
-        )
-        for place, similarity in zip(places[agree].tolist(), similarities[agree].tolist(), strict=True)
-    ][:MOST_EVIDENCE]
+    text, evidence = model.vocabulary.answers[wanted], []
+    for place, similarity in zip(places[agree].tolist(), similarities[agree].tolist(), strict=True):
+        image, question = memory.records[place]
+        evidence.append(Evidence(image, question, text, similarity, place >= memory.trained))
+    return evidence[:MOST_EVIDENCE]

@@ -18,7 +18,7 @@ class Monitor(Callback):
         self._losses: list[torch.Tensor] = []
         self._questions, self._since = 0, 0.0
 
-    def on_train_epoch_start(self, trainer: Trainer, model: Any) -> None:
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._since = time.perf_counter()
 
     on_train_start = on_validation_end = on_train_epoch_start

@@ -48,8 +48,8 @@ class Scorer(Callback):
                 continue
             choice = reply.multiple_choice
             answer, confidence = choice if choosing and choice else reply.open_ended
-            forms = (reply.open_ended[0], choice[0]) if choice else (None, None)
-            predictions.append(Prediction(example.question_id, answer, *forms, confidence))
+            free, chosen = (reply.open_ended[0], choice[0]) if choice else (None, None)
+            predictions.append(Prediction(example.question_id, answer, free, chosen, confidence))
         seen, classes = model.vocabulary.seen, model.vocabulary.class_keys
         if self.folder is None:
             return score(data.dataset, examples, predictions, seen, classes).summary

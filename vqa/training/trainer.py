@@ -76,7 +76,7 @@ def make_trainer(
     if options["num_nodes"] > 1 and not launched_per_rank():
         raise VQAError("Several nodes need one process per device: start the command with srun or torchrun.")
 
-    fixed = {
+    fixed: dict[str, Any] = {
         "default_root_dir": folder,
         "enable_checkpointing": False,
         "enable_model_summary": False,
