@@ -5,7 +5,6 @@ unfinished. Every setting was chosen on validation; the test split is scored onc
 """
 
 import argparse
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -46,6 +45,7 @@ PLAN = {
         ],
         "memory=exemplar",
     ),
+    "recall_refit": Table([f"model=recall data=daquar data.train_on=train+val {SEEDS}"]),
     "visual7w": Table(
         [
             f"model=recall memory=none attention=dot,none {VISUAL7W}",
@@ -83,7 +83,14 @@ def _report(name: str) -> None:
     options = ["--split", "test", "--out", str(out), *(["--baseline", baseline] if baseline else [])]
     _python("-c", "from vqa.cli.report import main; main()", str(SWEEPS / name), *options)
     TABLES.mkdir(exist_ok=True)
-    shutil.copyfile(out / "report.md", TABLES / f"{name}.md")
+    tables = (out / "report.md").read_text(encoding="utf-8")
+    (TABLES / f"{name}.md").write_text(heading(name) + tables, encoding="utf-8")
+
+
+def heading(name: str) -> str:
+    commands = "".join(f"python train.py -m {sweep}\n" for sweep in PLAN[name].sweeps)
+    method = "[Results](../results.md) has the method and the hardware."
+    return f"# `{name}`\n\n{method}\n\n```sh\n{commands}```\n\n"
 
 
 def _python(*arguments: str) -> None:

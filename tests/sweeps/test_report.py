@@ -151,6 +151,12 @@ def test_a_setting_changed_in_a_file_becomes_a_column(tmp_path, no_plots):
     assert [(row["optim.lr"], row["difference"]) for row in rows] == [("0.001", ""), ("0.1", "0.0")]
 
 
+def test_a_model_without_pictures_names_no_backbone(tmp_path, no_plots):
+    write_run(tmp_path / "a", coin_flips(0.2, 0), model="blind", attention="none", backbone="resnet50")
+    write_run(tmp_path / "b", coin_flips(0.3, 0))
+    assert [row["backbone"] for row in report(tmp_path / "out", tmp_path)] == ["none", "dinov2_small"]
+
+
 def test_the_published_figure_is_marked_where_backbone_or_split_differ(tmp_path, no_plots):
     for backbone in ("dinov2_small", "vgg16"):
         run = write_run(tmp_path / backbone, coin_flips(0.3, 0), backbone=backbone)

@@ -178,6 +178,9 @@ def _settings(record: RunRecord) -> dict[str, Any]:
     settings |= {group: record.choices[group] for group in GROUPS if group in record.choices}
     if "backbone.name" in settings:  # every backbone without a file of its own is the same choice
         settings["backbone"] = settings.pop("backbone.name")
+    if settings.get("attention") == "none":  # it never saw a picture, whatever backbone is configured
+        settings = {key: value for key, value in settings.items() if not key.startswith("backbone.")}
+        settings["backbone"] = "none"
     return settings
 
 
