@@ -35,7 +35,12 @@ PLAN = {
         [f"{SAN} data=daquar_reduced encoder=cnn,lstm {SEEDS}", *_baselines("daquar_reduced")], "model=blind"
     ),
     "memory": Table([f"experiment=daquar_memvqa memory=lrua,none answers=null,100 {SEEDS}"], "memory=none"),
-    "resnet50": Table([f"{SAN} backbone=resnet50"]),
+    "resnet50": Table(
+        [
+            f"{SAN} backbone=resnet50",
+            f"{SAN} backbone=resnet50 model.normalize=false optim.lr=4e-3 optim.weight_decay=1",
+        ]
+    ),
     "ungrouped": Table([f"{SAN} questions_per_image=1 {SEEDS}"]),
     "recall": Table(
         [
