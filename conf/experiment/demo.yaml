@@ -18,4 +18,4 @@ optim:
   lr: 3e-3
 
 trainer:
-  max_epochs: 5
+  max_epochs: 12 # accuracy rests near 86% for some epochs; with 5, whether it gets to 95% depends on the seed
