@@ -53,7 +53,8 @@ def build_app(answerer: "Answerer", name: str, out: Path) -> gr.Blocks:
                 top = gr.Label(label="Answer", elem_id="answer")
                 layers = gr.Gallery(
                     label="Attention",
-                    height=320,
+                    height="auto",  # a fixed height crops the pictures
+                    fit_columns=False,
                     object_fit="contain",
                     format="png",
                     buttons=[],

@@ -43,6 +43,19 @@ def upload(page, path):
     page.set_input_files("#picture input[type=file]", path)
 
 
+def attention_is_shown_whole(page):
+    """No box around an attention picture cuts it off, or hides part of it behind a scroll bar."""
+    return page.eval_on_selector_all(
+        "#attention img",
+        """all => all.every(picture => {
+            const bottom = picture.getBoundingClientRect().bottom;
+            for (let box = picture; box.closest("#attention"); box = box.parentElement)
+                if (box.getBoundingClientRect().bottom < bottom - 1) return false;
+            return true;
+        })""",
+    )
+
+
 def wait_for(page, selector, text):
     page.locator(selector).get_by_text(text).filter(visible=True).first.wait_for()
 
@@ -61,6 +74,7 @@ def test_the_page_answers_learns_and_saves_and_markup_stays_text(start, learner,
         page.wait_for_selector("#picture img")
         press(page, "Ask", question=QUESTION)
         page.wait_for_selector("#attention img")
+        assert attention_is_shown_whole(page)
         assert page.inner_text("#answer h2") == expected.answer
         wait_for(page, "#evidence", expected.evidence[0].image)
 
@@ -106,6 +120,7 @@ def test_uploads_are_limited_and_read_as_vqa_ask_reads_them(start, plain, tmp_pa
             "#attention img", "all => all.map(i => i.naturalHeight / i.naturalWidth)"
         )
         assert sizes[1] == pytest.approx(3, abs=0.01)
+        assert attention_is_shown_whole(page)
         assert page.inner_text("#answer h2") == "RED"
         assert not page.get_by_role("button", name="Teach").is_visible()
 
