@@ -37,4 +37,4 @@ bench: env
 	$(BIN)/python -m benchmarks.run
 
 reproduce: env
-	$(BIN)/python -m benchmarks.reproduce
+	$(BIN)/python -m experiments.reproduce

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 from benchmarks.workloads import Bench
-from vqa.data.collation import Collator
-from vqa.features.grids import Grids
+from vqa.batching.collation import Collator
+from vqa.features.cache.grids import Grids
 from vqa.models.recipe import OPTIMIZERS
 from vqa.nn.attention import StackedAttention
 from vqa.nn.encoders import BiLSTMEncoder, LSTMEncoder

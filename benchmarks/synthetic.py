@@ -11,9 +11,9 @@ import numpy as np
 from vqa.data.dataset import Dataset, Scoring
 from vqa.data.example import Example
 from vqa.features.backbone import Backbone
-from vqa.features.files import digest_file
-from vqa.features.shards import write_shard
-from vqa.features.store import SHARD_IMAGES, Store
+from vqa.features.cache.digests import digest_file
+from vqa.features.cache.shards import write_shard
+from vqa.features.cache.store import SHARD_IMAGES, Store
 
 BYTES_PER_QUESTION = 900  # of VQA v2's question and annotation files, which every start digests
 

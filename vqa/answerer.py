@@ -12,17 +12,16 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
+from vqa.batching.batch import Batch, image_id
+from vqa.batching.collation import Collator, FrozenText
+from vqa.batching.parsed import parse
+from vqa.batching.sampler import Share
 from vqa.checkpoint import load_model, save_model
-from vqa.data.batch import Batch, image_id
-from vqa.data.collation import Collator, FrozenText
 from vqa.data.example import Example
-from vqa.data.parsed import parse
-from vqa.data.sampler import Share
-from vqa.data.text import tokenize
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
+from vqa.features.cache.grids import GridBatch
 from vqa.features.captions import TextTower
-from vqa.features.grids import GridBatch
 from vqa.features.images import ImageSource, open_image
 from vqa.features.text_model import TextModel
 from vqa.models.base import Model
@@ -31,6 +30,7 @@ from vqa.models.recall import Recall
 from vqa.models.results import explain
 from vqa.nn.exemplar import ExemplarMemory
 from vqa.result import Result
+from vqa.text import tokenize
 
 CHUNK = 128  # questions a forward pass
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
+from vqa.batching.vocabulary import Vocabulary
 from vqa.building import build, find_class
-from vqa.data.vocabulary import Vocabulary
 from vqa.errors import VQAError
 from vqa.files import replacing
 from vqa.models.base import Blueprint, Model

@@ -10,8 +10,9 @@ from PIL import Image
 from tests.asking.commands import output, refusal
 from tests.asking.results import MARKUP
 from tests.browser import open_page
-from vqa import Answerer, app
+from vqa import Answerer
 from vqa.cli import serve
+from vqa.reporting import app
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:gradio")  # its use of pandas
 

@@ -6,7 +6,7 @@ import yaml
 from tests.custom.tables import write_table
 from vqa.data import custom
 from vqa.data.custom import SPLITS, CustomDataset
-from vqa.data.image_folder import ImageFolder
+from vqa.data.tables.image_folder import ImageFolder
 from vqa.errors import VQAError
 
 

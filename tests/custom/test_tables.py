@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.custom.tables import FORMATS, write_table
-from vqa.data import spreadsheet, tables
 from vqa.data.custom import CustomDataset, read_examples
 from vqa.data.example import Example
+from vqa.data.tables import records, spreadsheet
 from vqa.errors import VQAError
 
 CLEAN = [Example(0, "rooms/a.jpg", "What is it, then?", "café"), Example(1, "b.png", "How many?", "2")]
@@ -208,7 +208,7 @@ def test_size_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(spreadsheet, "MAX_UNPACKED_BYTES", 100)
     with pytest.raises(VQAError, match="unpacks to more than"):
         read_examples(path)
-    monkeypatch.setattr(tables, "MAX_BYTES", 100)
+    monkeypatch.setattr(records, "MAX_BYTES", 100)
     with pytest.raises(VQAError, match="is larger than"):
         read_examples(path)
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vqa.data.text import MAX_CHARACTERS, MAX_WORDS, tokenize
 from vqa.errors import VQAError
+from vqa.text import MAX_CHARACTERS, MAX_WORDS, tokenize
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 

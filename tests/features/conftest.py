@@ -1,7 +1,7 @@
 import pytest
 
 from tests.features.helpers import write_pictures
-from vqa.features import store
+from vqa.features.cache import store
 
 
 @pytest.fixture

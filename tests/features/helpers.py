@@ -51,5 +51,5 @@ def forbid_loading(monkeypatch):
     def refuse(*_):
         raise AssertionError("the network was looked up or loaded")
 
-    monkeypatch.setattr("vqa.features.recipes.resolve", refuse)
+    monkeypatch.setattr("vqa.features.specs.resolve", refuse)
     monkeypatch.setattr("vqa.features.backbone.build_network", refuse)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from tests.features.helpers import assert_serves, shards_in, tiny_backbone
-from vqa.features import store
+from vqa.features.cache import store
 from vqa.features.extraction import prepare_grids
 
 

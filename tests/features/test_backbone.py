@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 
 from tests.features.helpers import forbid_loading, picture, tiny_backbone
 from vqa.errors import VQAError
-from vqa.features import recipes
+from vqa.features import specs
 from vqa.features.backbone import Backbone
 
 CONF = Path(__file__).parents[2] / "conf" / "backbone"
@@ -87,8 +87,8 @@ def test_the_papers_backbones_give_14_by_14_regions(name, channels):
 def test_each_name_has_its_published_weights_and_size(hub, name, size, source):
     (hub / source).mkdir(parents=True)
     (hub / source / "model.safetensors").touch()
-    recipe, found = recipes.resolve(configured(name).name, None, None, None)
-    assert (recipe.size, configured(name).size, found) == (size, size, f"hf-hub:{source}")
+    spec, found = specs.resolve(configured(name).name, None, None, None)
+    assert (spec.size, configured(name).size, found) == (size, size, f"hf-hub:{source}")
 
 
 def test_building_one_loads_nothing(monkeypatch):

@@ -21,8 +21,9 @@ from tests.features.helpers import (
     write_pictures,
 )
 from vqa.errors import VQAError
-from vqa.features import extractor, files, store
+from vqa.features import extractor
 from vqa.features.backbone import Backbone
+from vqa.features.cache import digests, store
 from vqa.features.extraction import prepare_grids, verify_grids
 
 pytestmark = pytest.mark.usefixtures("small_shards")
@@ -77,7 +78,7 @@ def test_two_jobs_on_one_empty_cache_both_succeed_and_extract_each_image_once(ca
 
 def test_a_job_waits_for_anothers_images_and_takes_them_over_if_it_gives_up(images, cache, monkeypatch):
     other = store.Store(cache, tiny_backbone().identity())
-    claim = other.claim(deque(files.digest_file(path) for path in images.values()), limit=3)
+    claim = other.claim(deque(digests.digest_file(path) for path in images.values()), limit=3)
     stored_while_waiting = []
 
     def give_up(_seconds):
@@ -192,7 +193,7 @@ def test_a_newer_format_is_refused_and_not_repaired_away(images, cache):
     shard = shards_in(cache)[0]
     with h5py.File(shard, "r+") as file:
         file.attrs["format"] = 2
-    shard = shard.rename(shard.with_stem(files.digest_file(shard)))
+    shard = shard.rename(shard.with_stem(digests.digest_file(shard)))
     for use in (lambda: prepare(images, cache), lambda: verify_grids(tiny_backbone(), cache, repair=True)):
         with pytest.raises(VQAError, match=r"format 2.*Upgrade"):
             use()

@@ -32,7 +32,7 @@ def test_after_it_jobs_on_a_copied_cache_load_and_parse_nothing(data, tmp_path, 
     extract(tmp_path, *data)
     node = shutil.move(tmp_path / "cache", tmp_path / "node")
     forbid_loading(monkeypatch)
-    monkeypatch.setattr("vqa.data.parsed.parse", None)
+    monkeypatch.setattr("vqa.batching.parsed.parse", None)
     run = support.train(tmp_path / "run", *data, f"cache_dir={node}")
     best = run / "checkpoints" / "best.ckpt"
     scored = support.evaluate(tmp_path / "test", f"checkpoint={best}", "split=test", f"cache_dir={node}")

@@ -18,8 +18,8 @@ from tests.features.helpers import (
     write_pictures,
 )
 from vqa.errors import VQAError
-from vqa.features import files, store
 from vqa.features.backbone import Backbone
+from vqa.features.cache import digests, store
 from vqa.features.extraction import prepare_grids, verify_grids
 
 FORMAT_1 = Path(__file__).parent / "format1"
@@ -53,7 +53,7 @@ def test_rows_come_in_any_order_with_repeats_and_survive_pickling(images, cache)
 
 def test_shards_are_plain_hdf5_that_opens_while_another_program_holds_its_lock(images, cache):
     grids = prepare(images, cache)
-    key = files.digest_file(images["5.png"]).encode()
+    key = digests.digest_file(images["5.png"]).encode()
     found = []
     for path in shards_in(cache):
         with h5py.File(path, "r", locking=False) as file:
@@ -87,7 +87,7 @@ def test_a_copied_cache_needs_no_network_and_no_model(images, cache, tmp_path, m
 
 
 def test_a_second_start_reads_no_image_but_sees_one_that_kept_its_size_and_date(images, cache, monkeypatch):
-    monkeypatch.setattr(files, "CLOCK_TICK_NS", 0)
+    monkeypatch.setattr(digests, "CLOCK_TICK_NS", 0)
     path = images["3.png"] = images["3.png"].with_suffix(".bmp")
     picture(3).save(path)
     prepare(images, cache)
@@ -96,8 +96,8 @@ def test_a_second_start_reads_no_image_but_sees_one_that_kept_its_size_and_date(
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert path.stat().st_size == before.st_size
 
-    read, digest_file = [], files.digest_file
-    monkeypatch.setattr(files, "digest_file", lambda path: read.append(path) or digest_file(path))
+    read, digest_file = [], digests.digest_file
+    monkeypatch.setattr(digests, "digest_file", lambda path: read.append(path) or digest_file(path))
     assert_serves(prepare(images, cache), images)
     assert read == [path]
 

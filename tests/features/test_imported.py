@@ -10,10 +10,10 @@ import torch
 
 from tests.features.helpers import picture, shards_in, stored_keys
 from vqa.errors import VQAError
-from vqa.features import store
 from vqa.features.backbone import Backbone
+from vqa.features.cache import store
 from vqa.features.extraction import prepare_grids, verify_grids
-from vqa.features.imported import match_images
+from vqa.features.importing.imported import match_images
 
 IDS, COUNTS, WIDTH, HEIGHT = [42, 7, 139], [5, 2, 3], 640, 480
 IMAGES = {f"val2014/COCO_val2014_{number:012}.jpg": Path("absent") for number in IDS}

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 import yaml
 
+from vqa.batching.collation import Collator, FrozenText
+from vqa.batching.parsed import parse
+from vqa.batching.sampler import Share
+from vqa.batching.vocabulary import Vocabulary
 from vqa.checkpoint import build_model
 from vqa.cli.entry import CONFIG_DIR
-from vqa.data.collation import Collator, FrozenText
 from vqa.data.example import Example
-from vqa.data.parsed import parse
-from vqa.data.sampler import Share
-from vqa.data.vocabulary import Vocabulary
-from vqa.features.grids import GridBatch
-from vqa.features.recipes import ALIGNED
+from vqa.features.cache.grids import GridBatch
+from vqa.features.specs import ALIGNED
 from vqa.models.base import Blueprint
 
 CHANNELS, TEXT_WIDTH = 6, 5

@@ -6,7 +6,7 @@ import json
 import numpy as np
 
 from vqa.cli.report import main
-from vqa.sweeps.record import Outcome, RunRecord
+from vqa.runs.record import Outcome, RunRecord
 
 QUESTIONS = 240  # four an image; every third has a rare answer
 RARE = np.arange(QUESTIONS) % 3 == 0

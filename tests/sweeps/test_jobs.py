@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from tests.sweeps import toy
 from vqa.errors import VQAError
-from vqa.sweeps import gpus, naming
-from vqa.sweeps.provenance import source_version
-from vqa.sweeps.record import read_record
+from vqa.runs import gpus, naming
+from vqa.runs.provenance import source_version
+from vqa.runs.record import read_record
 
 pytestmark = pytest.mark.usefixtures("hydra_workspace")
 
@@ -155,7 +155,7 @@ def test_no_gpu_is_leased_for_the_cpu_or_for_several_devices(monkeypatch):
 
 def test_a_killed_job_gives_its_gpu_back(tmp_path):
     code = (
-        "import pathlib, sys; from vqa.sweeps.gpus import lease_gpu\n"
+        "import pathlib, sys; from vqa.runs.gpus import lease_gpu\n"
         "with lease_gpu(['5'], pathlib.Path()): print(flush=True); sys.stdin.read()"
     )
     with subprocess.Popen(

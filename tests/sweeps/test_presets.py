@@ -16,7 +16,7 @@ from vqa.cli.train import main, train_settings
 from vqa.reporting.sweep import formats
 from vqa.reporting.sweep.published import find_published, published_figures
 from vqa.reporting.sweep.rows import Run, group_runs
-from vqa.sweeps.record import RunRecord
+from vqa.runs.record import RunRecord
 
 JOBS = {f"san_table{n}": jobs for n, jobs in enumerate((18, 18, 18, 18, 3, 18), 1)}
 JOBS |= {f"memvqa_table{n}": jobs for n, jobs in enumerate((12, 36, 6, 12), 1)}

@@ -16,7 +16,7 @@ from vqa.cli.entry import CONFIG_DIR
 from vqa.cli.train import main
 from vqa.reporting.sweep import formats
 from vqa.reporting.wandb_dashboard import CURVES
-from vqa.sweeps.record import read_record
+from vqa.runs.record import read_record
 
 OFFLINE = ["logger=wandb", "logger.offline=true"]
 

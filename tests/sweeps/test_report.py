@@ -20,7 +20,7 @@ from vqa.data.easy_vqa import EasyVQA
 from vqa.evaluation.outputs import write_outputs
 from vqa.evaluation.predictions import Prediction
 from vqa.reporting.sweep import formats
-from vqa.reporting.sweep.results import read_curves
+from vqa.reporting.sweep.run_scores import read_curves
 from vqa.reporting.sweep.tables import Table
 
 HOSTILE = [

@@ -51,9 +51,9 @@ def work(cfg, job):
 def task(cfg):
     if "TOY_WITHOUT_TORCH" in os.environ:  # importing it would be most of a launched job's time
         patch("vqa.cli.job.provenance", dict).start()
-        patch("vqa.sweeps.gpus._return_cached_memory").start()
+        patch("vqa.runs.gpus._return_cached_memory").start()
     with (
-        patch("vqa.sweeps.gpus.visible_gpus", lambda: os.environ.get("FAKE_GPUS", "").split()),
+        patch("vqa.runs.gpus.visible_gpus", lambda: os.environ.get("FAKE_GPUS", "").split()),
         patch("vqa.cli.job.data_digest", lambda config: "digest"),
     ):
         return run_job(cfg, lambda job: work(cfg, job))

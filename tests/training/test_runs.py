@@ -59,7 +59,7 @@ def test_best_is_the_best_epoch_and_training_never_reads_the_test_split(shapes, 
     assert len(scores) == 4 and metrics(run)["val"]["accuracy"] == max(scores)
     assert set(splits) == {"train", "val"}
 
-    monkeypatch.delattr("vqa.data.parsed.parse")  # the second run must find the questions in the cache
+    monkeypatch.delattr("vqa.batching.parsed.parse")  # the second run must find the questions in the cache
     train(run, *shapes, f"cache_dir={tmp_path}/cache")
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["best.ckpt", "last.ckpt"]
 

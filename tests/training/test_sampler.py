@@ -4,7 +4,7 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from vqa.data.sampler import GroupedSampler, seats
+from vqa.batching.sampler import GroupedSampler, seats
 
 
 def random_case(seed):

@@ -37,8 +37,8 @@ def extract(cfg: DictConfig) -> None:
 def _fill_cache(settings: TrainSettings, options: Options, folder: Path) -> None:
     from vqa.data.opening import open_dataset, with_absolute_paths
     from vqa.features.backbone import Backbone
+    from vqa.features.cache.store import in_units
     from vqa.features.extraction import verify_grids
-    from vqa.features.store import in_units
     from vqa.features.text_model import TextModel
     from vqa.metrics import wordnet
     from vqa.training.compatibility import trial_model

@@ -21,9 +21,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from vqa.errors import VQAError
-from vqa.sweeps import gpus, naming
-from vqa.sweeps.provenance import data_digest, provenance
-from vqa.sweeps.record import FILE_NAME, Outcome, RunRecord, essential, read_record
+from vqa.runs import gpus, naming
+from vqa.runs.provenance import data_digest, provenance
+from vqa.runs.record import FILE_NAME, Outcome, RunRecord, essential, read_record
 
 __all__ = ["Job", "Outcome", "run_job"]
 

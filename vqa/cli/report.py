@@ -96,7 +96,7 @@ def _split_name(text: str) -> str:
 
 
 def _read_results(row: "Row", split: str, trust: bool) -> None:
-    from vqa.reporting.sweep.results import read_scores
+    from vqa.reporting.sweep.run_scores import read_scores
 
     for run in row.finished:
         if result := read_scores(run.folder if split == "val" else _evaluated(run, split, trust), split):
@@ -162,8 +162,8 @@ def _outside_rows(
         return []
     from vqa.data.opening import open_dataset
     from vqa.evaluation.outputs import score_file
-    from vqa.reporting.sweep.results import read_scores
     from vqa.reporting.sweep.rows import Row
+    from vqa.reporting.sweep.run_scores import read_scores
 
     run = rows[0].runs[0]
     config = run.record.config

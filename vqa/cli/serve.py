@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         check_output(options.out, options.checkpoint)
     answerer = load_answerer(options)
 
-    from vqa.app import build_app, launch
+    from vqa.reporting.app import build_app, launch
 
     app = build_app(answerer, options.checkpoint.name, options.out or _unused_name(options.checkpoint))
     print(f"Open {launch(app, options.port)} in a browser. Ctrl-C stops the server.", flush=True)

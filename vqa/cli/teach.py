@@ -78,7 +78,7 @@ def _renaming(text: str) -> tuple[str, str]:
 
 def _read_lessons(options: argparse.Namespace) -> list[tuple[Path, str, str]]:
     from vqa.data.custom import read_examples
-    from vqa.data.image_folder import ImageFolder
+    from vqa.data.tables.image_folder import ImageFolder
 
     try:
         examples = read_examples(

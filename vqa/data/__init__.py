@@ -1,1 +1,1 @@
-"""Data sets, vocabularies and batching."""
+"""Readers: from a data set's files to examples."""

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from vqa.data.dataset import Dataset, Task
 from vqa.data.example import Example, QuestionId
-from vqa.data.image_folder import ImageFolder
-from vqa.data.question_table import Entry, TableFormat
 from vqa.data.splitting import hold_out
+from vqa.data.tables.image_folder import ImageFolder
+from vqa.data.tables.question_table import Entry, TableFormat
 from vqa.errors import VQAError
 
 log = logging.getLogger(__name__)

@@ -11,16 +11,16 @@ import torch
 from PIL import Image
 
 from vqa.errors import VQAError
-from vqa.features import recipes
-from vqa.features.files import digest_file, digest_files, digest_value, read_note, write_note
-from vqa.features.grids import GridBatch
+from vqa.features import specs
+from vqa.features.cache.digests import digest_file, digest_files, digest_value, read_note, write_note
+from vqa.features.cache.grids import GridBatch
 from vqa.features.networks import GridNetwork, build_network
-from vqa.features.recipes import RANDOM, Recipe
+from vqa.features.specs import RANDOM, NetworkSpec
 
 IMPORTED = "imported"
 FORMAT = 1
 MIN_SIZE, MAX_SIZE = 16, 2048
-_RECIPE_KEYS = [field.name for field in fields(Recipe)]
+_SPEC_KEYS = [field.name for field in fields(NetworkSpec)]
 
 
 class Backbone:
@@ -73,8 +73,8 @@ class Backbone:
                 if weights is not None and not backbone.files[0].exists():
                     raise VQAError(f"There are no features at {weights}.")
             else:
-                recipe = Recipe(**{key: description[key] for key in _RECIPE_KEYS})
-                backbone = cls(description["name"], recipe.size, source, recipe.layer)
+                spec = NetworkSpec(**{key: description[key] for key in _SPEC_KEYS})
+                backbone = cls(description["name"], spec.size, source, spec.layer)
             backbone._description = copy.deepcopy({**description, "source": source})
         except (KeyError, TypeError) as error:
             raise VQAError(f"This checkpoint's description of its backbone is damaged ({error}).") from error
@@ -97,7 +97,7 @@ class Backbone:
     def identity(self) -> dict[str, Any]:
         """What decides the grids' values: not what the network is called or where its weights lie."""
         description = self.describe()
-        return {key: description[key] for key in ("format", *_RECIPE_KEYS)}
+        return {key: description[key] for key in ("format", *_SPEC_KEYS)}
 
     def load(self, device: str | torch.device = "cpu") -> GridNetwork:
         if not self.needs_images:
@@ -129,7 +129,7 @@ class Backbone:
         """Take the description that an earlier run noted for these settings, and so load nothing."""
         if self._description is None:
             note = read_note(self._note_path(cache_dir))
-            if note.get("format") == FORMAT and note.keys() >= {*_RECIPE_KEYS, "source", "shape", "channels"}:
+            if note.get("format") == FORMAT and note.keys() >= {*_SPEC_KEYS, "source", "shape", "channels"}:
                 self._description = note
 
     def remember(self, cache_dir: Path) -> None:
@@ -156,21 +156,21 @@ class Backbone:
         }
 
     def _note_path(self, cache_dir: Path) -> Path:
-        local = [self.name] if recipes.is_local(self.name) else []
+        local = [self.name] if specs.is_local(self.name) else []
         local += [] if self.weights in (None, RANDOM) else [str(self.weights)]
-        paths = [path.absolute() for source in local for path in recipes.local_files(source)]
+        paths = [path.absolute() for source in local for path in specs.local_files(source)]
         digests = digest_files(paths, cache_dir) if paths else []
         request = [self.name, self.size, self.layer, self.weights, [str(item) for item in paths + digests]]
         return cache_dir / "features" / "backbones" / f"{digest_value(request)}.json"
 
     def _load_named(self) -> GridNetwork:
-        recipe, source = recipes.resolve(self.name, self.size, self.layer, self.weights)
-        network = build_network(recipe, None if source == RANDOM else recipes.weights_file(source))
+        spec, source = specs.resolve(self.name, self.size, self.layer, self.weights)
+        network = build_network(spec, None if source == RANDOM else specs.weights_file(source))
         self._description = {
             "format": FORMAT,
             "name": self.name,
             "source": source,
-            **asdict(recipe),
+            **asdict(spec),
             "shape": list(network.shape),
             "channels": network.channels,
         }
@@ -178,16 +178,16 @@ class Backbone:
 
     def _load_pinned(self) -> GridNetwork:
         description = self.describe()
-        recipe = Recipe(**{key: description[key] for key in _RECIPE_KEYS})
-        if recipe.digest == RANDOM:
-            return build_network(recipe, None)
-        path = recipes.weights_file(str(description["source"]))
-        if (found := digest_file(path)) != recipe.digest:
+        spec = NetworkSpec(**{key: description[key] for key in _SPEC_KEYS})
+        if spec.digest == RANDOM:
+            return build_network(spec, None)
+        path = specs.weights_file(str(description["source"]))
+        if (found := digest_file(path)) != spec.digest:
             raise VQAError(
                 f"{path} is not the {self.name} that this model was trained on: its SHA-256 begins {found}, "
-                f"not {recipe.digest}. Give the original weights' file or folder."
+                f"not {spec.digest}. Give the original weights' file or folder."
             )
-        return build_network(recipe, path)
+        return build_network(spec, path)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process loads the network for itself, and must get the same weights."""

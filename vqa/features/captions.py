@@ -10,8 +10,8 @@ import torch
 from tqdm import tqdm
 
 from vqa.errors import VQAError
-from vqa.features import recipes
-from vqa.features.files import digest_file
+from vqa.features import specs
+from vqa.features.cache.digests import digest_file
 from vqa.features.networks import quiet_transformers
 from vqa.features.text_model import cached_array
 
@@ -45,11 +45,11 @@ class TextTower:
     def _loaded(self) -> tuple[Any, Any]:
         from transformers import SiglipTextModel, SiglipTokenizer
 
-        weights = recipes.weights_file(self.source)
+        weights = specs.weights_file(self.source)
         if digest_file(weights) != self.digest:
             raise VQAError(f"{weights} is not the backbone that this model was trained on.")
-        on_hub = self.source.startswith(recipes.HUB)
-        place = self.source.removeprefix(recipes.HUB) if on_hub else weights.parent
+        on_hub = self.source.startswith(specs.HUB)
+        place = self.source.removeprefix(specs.HUB) if on_hub else weights.parent
         try:
             with quiet_transformers(), torch.random.fork_rng(devices=[]):
                 model = SiglipTextModel.from_pretrained(place, use_safetensors=True, dtype=torch.float32)

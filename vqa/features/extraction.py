@@ -10,12 +10,12 @@ from tqdm import tqdm
 
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
+from vqa.features.cache.digests import digest_bytes, digest_files
+from vqa.features.cache.grids import Grids
+from vqa.features.cache.store import Store, in_units
 from vqa.features.extractor import Extractor, device_kind, extract_on_devices, grid_bytes, own_gpu
-from vqa.features.files import digest_bytes, digest_files
-from vqa.features.grids import Grids
 from vqa.features.images import open_image
-from vqa.features.imported import import_features, match_images, open_imported
-from vqa.features.store import Store, in_units
+from vqa.features.importing.imported import import_features, match_images, open_imported
 from vqa.files import replacing
 
 _LISTED = 20  # bad images named in a message

@@ -15,12 +15,12 @@ import torch
 from tqdm import tqdm
 
 from vqa.errors import VQAError
-from vqa.features import store as stores
 from vqa.features.backbone import Backbone
-from vqa.features.files import digest_file
+from vqa.features.cache import store as stores
+from vqa.features.cache.digests import digest_file
+from vqa.features.cache.shards import VALUE_TYPE, write_shard
+from vqa.features.cache.store import Claim, Store
 from vqa.features.images import open_image
-from vqa.features.shards import VALUE_TYPE, write_shard
-from vqa.features.store import Claim, Store
 
 _POLL_SECONDS = 0.2
 

@@ -1,6 +1,6 @@
-"""Builds a recipe's frozen network, which maps pixels to a grid.
+"""Builds a spec's frozen network, which maps pixels to a grid.
 
-A recipe may come from a stranger's checkpoint or repository. So only classes of the installed timm and
+A spec may come from a stranger's checkpoint or repository. So only classes of the installed timm and
 transformers are built, settings that would make them fetch or load something are dropped, and
 weights are read as tensors alone.
 """
@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from vqa.errors import VQAError
-from vqa.features.recipes import ALIGNED, Recipe
+from vqa.features.specs import ALIGNED, NetworkSpec
 
 _LOADS_SOMETHING = re.compile(
     r"^_|auto_map|implementation|kernels|quantiz|pretrained|backbone|checkpoint|cache_dir|remote|custom|weights"
@@ -35,13 +35,13 @@ class GridNetwork(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, recipe: Recipe, trunk: nn.Module) -> None:
+    def __init__(self, spec: NetworkSpec, trunk: nn.Module) -> None:
         super().__init__()
         self.trunk = trunk
-        self.register_buffer("mean", 255 * torch.tensor(recipe.mean, dtype=torch.float32))
-        self.register_buffer("std", 255 * torch.tensor(recipe.std, dtype=torch.float32))
+        self.register_buffer("mean", 255 * torch.tensor(spec.mean, dtype=torch.float32))
+        self.register_buffer("std", 255 * torch.tensor(spec.std, dtype=torch.float32))
         self.eval().requires_grad_(False)
-        _, height, width, self.channels = self(torch.zeros(1, recipe.size, recipe.size, 3)).shape
+        _, height, width, self.channels = self(torch.zeros(1, spec.size, spec.size, 3)).shape
         self.shape = (height, width)
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -51,50 +51,50 @@ class GridNetwork(nn.Module):
         return grids.clamp(-largest, largest).to(torch.float16).contiguous()
 
 
-def build_network(recipe: Recipe, weights: Path | None) -> GridNetwork:
+def build_network(spec: NetworkSpec, weights: Path | None) -> GridNetwork:
     """The network with the weights of that file, or with random ones for `None`."""
     state = None if weights is None else _read_weights(weights)
-    trunk_class = {"timm": _TimmTrunk, ALIGNED: _AlignedTrunk}.get(recipe.library, _TransformersTrunk)
+    trunk_class = {"timm": _TimmTrunk, ALIGNED: _AlignedTrunk}.get(spec.library, _TransformersTrunk)
     try:
         with torch.random.fork_rng(devices=[]):  # a run must not depend on whether it had to extract
-            trunk = trunk_class(recipe, state)
+            trunk = trunk_class(spec, state)
         if state is None:
             _randomise(trunk)
-        network = GridNetwork(recipe, trunk)
+        network = GridNetwork(spec, trunk)
     except VQAError:
         raise
     except Exception as error:  # each architecture has its own way to refuse a size, a layer or a file
         reason = " ".join(str(error).split())[:200]
         raise VQAError(
-            f"Cannot run {recipe.architecture} with backbone.size={recipe.size}, "
-            f"backbone.layer={'null' if recipe.layer is None else recipe.layer} and weights "
+            f"Cannot run {spec.architecture} with backbone.size={spec.size}, "
+            f"backbone.layer={'null' if spec.layer is None else spec.layer} and weights "
             f"{weights or 'random'}: {type(error).__name__}: {reason}"
         ) from error
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 class _TimmTrunk(nn.Module):
-    def __init__(self, recipe: Recipe, state: dict[str, Tensor] | None) -> None:
+    def __init__(self, spec: NetworkSpec, state: dict[str, Tensor] | None) -> None:
         import timm
 
         super().__init__()
-        if not re.fullmatch(r"\w+", recipe.architecture) or not timm.is_model(recipe.architecture):
-            raise VQAError(f"timm {timm.__version__} has no architecture {recipe.architecture!r}.")
-        arguments = _harmless(recipe.config) | {"num_classes": 0}
-        if getattr(timm.get_pretrained_cfg(recipe.architecture), "fixed_input_size", False):
-            arguments["img_size"] = recipe.size  # timm resamples the position embeddings
-        if recipe.layer is not None:
-            arguments |= {"features_only": True, "out_indices": (recipe.layer,)}
-        self.is_cut = recipe.layer is not None
+        if not re.fullmatch(r"\w+", spec.architecture) or not timm.is_model(spec.architecture):
+            raise VQAError(f"timm {timm.__version__} has no architecture {spec.architecture!r}.")
+        arguments = _harmless(spec.config) | {"num_classes": 0}
+        if getattr(timm.get_pretrained_cfg(spec.architecture), "fixed_input_size", False):
+            arguments["img_size"] = spec.size  # timm resamples the position embeddings
+        if spec.layer is not None:
+            arguments |= {"features_only": True, "out_indices": (spec.layer,)}
+        self.is_cut = spec.layer is not None
         with _recording_missing_weights() as missing:
             self.model = timm.create_model(
-                recipe.architecture,
+                spec.architecture,
                 pretrained=state is not None,
                 pretrained_cfg_overlay={"state_dict": state, "custom_load": False},
                 **arguments,
             )
         _refuse_missing(missing)
-        if recipe.architecture.startswith("vgg") and not self.is_cut:
+        if spec.architecture.startswith("vgg") and not self.is_cut:
             self.model.pre_logits = nn.Identity()  # 480 MB that come after pool5
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -106,20 +106,20 @@ class _TimmTrunk(nn.Module):
 
 
 class _TransformersTrunk(nn.Module):
-    def __init__(self, recipe: Recipe, state: dict[str, Tensor] | None) -> None:
+    def __init__(self, spec: NetworkSpec, state: dict[str, Tensor] | None) -> None:
         import transformers
 
         super().__init__()
-        if recipe.architecture not in transformers.CONFIG_MAPPING:
+        if spec.architecture not in transformers.CONFIG_MAPPING:
             raise VQAError(
-                f"transformers {transformers.__version__} has no architecture {recipe.architecture!r}, "
+                f"transformers {transformers.__version__} has no architecture {spec.architecture!r}, "
                 "and code from a model's repository is never run. Choose another backbone."
             )
-        refusal = VQAError(f"{recipe.architecture} does not give a grid of patches. Choose another backbone.")
-        if recipe.architecture in _NOT_A_GRID or "detr" in recipe.architecture:
+        refusal = VQAError(f"{spec.architecture} does not give a grid of patches. Choose another backbone.")
+        if spec.architecture in _NOT_A_GRID or "detr" in spec.architecture:
             raise refusal
         with quiet_transformers():
-            config = transformers.CONFIG_MAPPING[recipe.architecture](**_harmless(recipe.config))
+            config = transformers.CONFIG_MAPPING[spec.architecture](**_harmless(spec.config))
         config = getattr(config, "vision_config", config)
         if config.model_type in _NOT_A_GRID or type(config) not in transformers.MODEL_MAPPING:
             raise refusal
@@ -129,9 +129,9 @@ class _TransformersTrunk(nn.Module):
             raise refusal
 
         self.model = model_class(config) if state is None else _load(model_class, config, state)
-        self.layer = recipe.layer
+        self.layer = spec.layer
         patch = getattr(config, "patch_size", None)
-        self.widest = recipe.size // patch if isinstance(patch, int) else None
+        self.widest = spec.size // patch if isinstance(patch, int) else None
         self.options = {"output_hidden_states": self.layer is not None}
         if "interpolate_pos_encoding" in parameters:
             self.options["interpolate_pos_encoding"] = True

@@ -12,10 +12,10 @@ import torch
 from filelock import FileLock
 from tqdm import tqdm
 
-from vqa.data.text import tokenize
 from vqa.errors import VQAError
 from vqa.features.networks import quiet_transformers
 from vqa.files import replacing
+from vqa.text import tokenize
 
 CHUNK = 256  # texts a forward pass
 
@@ -69,7 +69,7 @@ class TextModel:
 
     def _key(self, kind: str, texts: Sequence[str]) -> list[Any]:
         assert self.digest is not None
-        tokeniser = (Path(__file__).parents[1] / "data" / "text.py").read_text(encoding="utf-8")
+        tokeniser = (Path(__file__).parents[1] / "text.py").read_text(encoding="utf-8")
         return [self.digest, tokeniser, kind, list(texts)]
 
     def _word_states(self, questions: Sequence[Sequence[str]]) -> Iterator[np.ndarray]:

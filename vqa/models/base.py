@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from vqa.data.batch import Batch
-from vqa.data.vocabulary import Vocabulary
-from vqa.features.recipes import ALIGNED, RANDOM
+from vqa.batching.batch import Batch
+from vqa.batching.vocabulary import Vocabulary
+from vqa.features.specs import ALIGNED, RANDOM
 from vqa.nn.exemplar import Votes
 from vqa.nn.parts import Attended
 

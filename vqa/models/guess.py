@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vqa.data.batch import Batch
+from vqa.batching.batch import Batch
 from vqa.models.base import Belief, Blueprint, Model
 
 

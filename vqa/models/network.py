@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vqa.data.batch import Batch, Choices
+from vqa.batching.batch import Batch, Choices
 from vqa.models.base import Belief, Blueprint, Model
 from vqa.models.recipe import Recipe
 from vqa.nn.exemplar import ExemplarMemory

@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vqa.data.batch import Batch, Choices
-from vqa.data.text import tokenize
+from vqa.batching.batch import Batch, Choices
 from vqa.models.base import Belief, Blueprint
 from vqa.models.network import Network, Parts, Pass
 from vqa.nn.exemplar import ExemplarMemory
 from vqa.nn.growing import let_buffers_grow
 from vqa.nn.parts import Regions
+from vqa.text import tokenize
 
 TEXT_SCALE = 4.0  # the answers' vectors have unit length
 GATE_SCALE = 3.0  # lets the few gates move as fast as the many weights

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from vqa.data.batch import Batch
-from vqa.data.text import tokenize
+from vqa.batching.batch import Batch
 from vqa.models.base import Belief, Model, ranked_choices
 from vqa.models.network import Network
 from vqa.nn.exemplar import ExemplarMemory
 from vqa.result import Evidence, Result
+from vqa.text import tokenize
 
 MOST_EVIDENCE = 5
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from pytorch_lightning import Trainer
 
+from vqa.batching.vocabulary import RESERVED, Vocabulary
 from vqa.checkpoint import build_model
-from vqa.data.vocabulary import RESERVED, Vocabulary
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.models.base import Blueprint, Model

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from vqa.checkpoint import load_model
-from vqa.data.module import Loading, VQADataModule
 from vqa.data.opening import open_dataset
+from vqa.datamodules import Loading, VQADataModule
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.features.images import open_image

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from pytorch_lightning import Callback, Trainer
 
-from vqa.data.module import VQADataModule
+from vqa.datamodules import VQADataModule
 from vqa.models.network import Network
 from vqa.nn.exemplar import ExemplarMemory
 from vqa.training.trainer import from_all_ranks

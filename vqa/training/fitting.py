@@ -13,10 +13,10 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
 
+from vqa.batching.vocabulary import Vocabulary
 from vqa.checkpoint import build_model, header, load_model, read_checkpoint, save_model
-from vqa.data.module import Loading, VQADataModule
 from vqa.data.opening import open_dataset, with_absolute_paths
-from vqa.data.vocabulary import Vocabulary
+from vqa.datamodules import Loading, VQADataModule
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.features.text_model import TextModel
@@ -25,7 +25,7 @@ from vqa.models.guess import Guess
 from vqa.models.network import Network
 from vqa.models.recall import Recall
 from vqa.models.recipe import Recipe
-from vqa.sweeps.record import Outcome
+from vqa.runs.record import Outcome
 from vqa.training.compatibility import refuse_unequal_widths, trial_model
 from vqa.training.exemplars import ExemplarKeeper
 from vqa.training.monitor import Monitor, clear_log, csv_logger

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from pytorch_lightning import Trainer
 
-from vqa.data.collation import Collator, FrozenText
+from vqa.batching.collation import Collator, FrozenText
+from vqa.batching.parsed import ParsedSplit, SplitCache
 from vqa.data.dataset import Dataset
-from vqa.data.module import Loading, VQADataModule
-from vqa.data.parsed import ParsedSplit, SplitCache
+from vqa.datamodules import Loading, VQADataModule
 from vqa.features.backbone import Backbone
+from vqa.features.cache.grids import Grids
 from vqa.features.captions import TextTower
 from vqa.features.extraction import prepare_grids
-from vqa.features.grids import Grids
 from vqa.features.text_model import TextModel
 from vqa.models.base import Model
 from vqa.models.recall import Recall

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from vqa.data.module import VQADataModule
+from vqa.datamodules import VQADataModule
 from vqa.evaluation.outputs import write_outputs
 from vqa.evaluation.predictions import Prediction
 from vqa.evaluation.scores import score

@@ -19,8 +19,8 @@ from matplotlib.ticker import MaxNLocator
 from vqa.evaluation.scores import FREQUENCY_BANDS
 from vqa.reporting.sweep.intervals import Estimate
 from vqa.reporting.sweep.report import Line, Report
-from vqa.reporting.sweep.results import read_curves
 from vqa.reporting.sweep.rows import label
+from vqa.reporting.sweep.run_scores import read_curves
 
 CURVES = {"train/loss": "Training loss", "val/accuracy": "Validation accuracy (%)"}
 STYLE: dict[Any, Any] = {

@@ -12,9 +12,9 @@ import numpy as np
 import yaml
 
 from vqa.errors import VQAError
-from vqa.reporting.sweep.results import SplitScores
-from vqa.sweeps.naming import telling
-from vqa.sweeps.record import FILE_NAME, RunRecord, essential, read_record
+from vqa.reporting.sweep.run_scores import SplitScores
+from vqa.runs.naming import telling
+from vqa.runs.record import FILE_NAME, RunRecord, essential, read_record
 
 GROUPS = ("data", "model", "backbone", "encoder", "attention", "memory")  # in the order of the columns
 

@@ -11,12 +11,12 @@ from typing import Any
 from tqdm import tqdm
 
 from vqa.errors import VQAError
-from vqa.features import store as stores
 from vqa.features.backbone import FORMAT, IMPORTED, Backbone
-from vqa.features.files import digest_files, digest_value, read_note
-from vqa.features.foreign import Features, list_files, read_features, stored_size
-from vqa.features.shards import write_shard
-from vqa.features.store import Store, in_units
+from vqa.features.cache import store as stores
+from vqa.features.cache.digests import digest_files, digest_value, read_note
+from vqa.features.cache.shards import write_shard
+from vqa.features.cache.store import Store, in_units
+from vqa.features.importing.foreign import Features, list_files, read_features, stored_size
 from vqa.files import replacing
 
 _CONTENTS = "contents.json"  # written last, so it marks a finished import

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vqa.data.example import Example, QuestionId
-from vqa.data.tables import JSON_AS_TEXT, Columns, read_table
-from vqa.data.text import MAX_WORDS, tokenize
+from vqa.data.tables.records import JSON_AS_TEXT, Columns, read_table
 from vqa.errors import VQAError
 from vqa.metrics.answers import answer_key
+from vqa.text import MAX_WORDS, tokenize
 
 ROLES = ("image", "question", "answer", "split", "group", "question_id", "type", "choices")
 

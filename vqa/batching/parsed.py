@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from vqa.batching.ragged import Ragged
 from vqa.data.dataset import Dataset, Scoring
 from vqa.data.example import Example
-from vqa.data.ragged import Ragged
-from vqa.data.text import tokenize
 from vqa.errors import VQAError
 from vqa.files import replacing
 from vqa.metrics.answers import answer_key
+from vqa.text import tokenize
 
 NONE = -1
 _EXAMPLE_FIELDS = [field.name for field in fields(Example)]

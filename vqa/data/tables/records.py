@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from vqa.data.spreadsheet import read_sheets
+from vqa.data.tables.spreadsheet import read_sheets
 from vqa.errors import VQAError
 
 MAX_BYTES = 2**30

@@ -14,9 +14,9 @@ from filelock import BaseFileLock, FileLock, Timeout
 from tqdm import tqdm
 
 from vqa.errors import VQAError
-from vqa.features.files import digest_value
-from vqa.features.grids import Grids
-from vqa.features.shards import DamagedShard, Shard, is_intact, open_shard
+from vqa.features.cache.digests import digest_value
+from vqa.features.cache.grids import Grids
+from vqa.features.cache.shards import DamagedShard, Shard, is_intact, open_shard
 
 SHARD_IMAGES = 256  # a shard ends at whichever of these two comes first
 SHARD_BYTES = 256 * 2**20

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from benchmarks.reproduce import SWEEPS, TABLES
-from benchmarks.rescoring import Setting, checkpoints, rescore, show
+from experiments.reproduce import SWEEPS, TABLES
+from experiments.rescoring import Setting, checkpoints, rescore, show
 from vqa.checkpoint import load_model
 from vqa.models.network import Network
 from vqa.reporting.sweep.intervals import mean_interval

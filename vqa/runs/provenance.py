@@ -44,8 +44,8 @@ def provenance() -> dict[str, Any]:
 
 def data_digest(config: dict[str, Any]) -> str | None:
     """The digest that a run of `config` would record now; None if its question files are not at hand."""
+    from vqa.batching.parsed import SplitCache
     from vqa.data.opening import open_dataset
-    from vqa.data.parsed import SplitCache
 
     try:
         dataset = open_dataset(config["data"], Path(config["data_dir"]))

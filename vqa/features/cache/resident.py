@@ -5,7 +5,7 @@ import gc
 import torch
 from torch import Tensor
 
-from vqa.features.grids import GridBatch, Grids
+from vqa.features.cache.grids import GridBatch, Grids
 
 CHUNK = 256  # images copied at a time
 SHARE_OF_FREE_MEMORY = 0.7  # the rest is for the model

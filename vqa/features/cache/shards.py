@@ -20,7 +20,7 @@ import h5py
 import numpy as np
 
 from vqa.errors import VQAError
-from vqa.features.files import digest_bytes, digest_file
+from vqa.features.cache.digests import digest_bytes, digest_file
 
 FORMAT = 1
 VALUE_TYPE = np.dtype("<f2")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vqa.features.shards import BOX_TYPE, VALUE_TYPE, DamagedShard, Shard
+from vqa.features.cache.shards import BOX_TYPE, VALUE_TYPE, DamagedShard, Shard
 
 
 @dataclass

@@ -8,15 +8,15 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from vqa.data.batch import Batch
-from vqa.data.collation import Collator, fill_regions
+from vqa.batching.batch import Batch
+from vqa.batching.collation import Collator, fill_regions
+from vqa.batching.parsed import SplitCache
+from vqa.batching.sampler import GroupedSampler, Share
 from vqa.data.dataset import Dataset
 from vqa.data.example import Example
-from vqa.data.parsed import SplitCache
-from vqa.data.sampler import GroupedSampler, Share
 from vqa.errors import VQAError
-from vqa.features.grids import Grids
-from vqa.features.resident import ResidentGrids, fits_on
+from vqa.features.cache.grids import Grids
+from vqa.features.cache.resident import ResidentGrids, fits_on
 
 
 @dataclass

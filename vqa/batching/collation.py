@@ -8,11 +8,11 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from vqa.data.batch import Batch, Choices, image_id
-from vqa.data.parsed import NONE, ParsedSplit
-from vqa.data.sampler import Share, seats
-from vqa.data.vocabulary import Vocabulary
-from vqa.features.grids import GridBatch
+from vqa.batching.batch import Batch, Choices, image_id
+from vqa.batching.parsed import NONE, ParsedSplit
+from vqa.batching.sampler import Share, seats
+from vqa.batching.vocabulary import Vocabulary
+from vqa.features.cache.grids import GridBatch
 from vqa.metrics.answers import answer_key
 from vqa.nn.parts import Questions, Regions
 

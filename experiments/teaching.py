@@ -14,14 +14,14 @@ import yaml
 from PIL.Image import Image
 from tabulate import tabulate
 
-from benchmarks.reproduce import SEEDS, SWEEPS, TABLES, train
-from benchmarks.rescoring import checkpoints, rescore, show
+from experiments.reproduce import SEEDS, SWEEPS, TABLES, train
+from experiments.rescoring import checkpoints, rescore, show
 from vqa import Answerer
 from vqa.checkpoint import load_model
 from vqa.cli.entry import CONFIG_DIR
 from vqa.data.opening import open_dataset
 from vqa.features.backbone import Backbone
-from vqa.features.grids import GridBatch
+from vqa.features.cache.grids import GridBatch
 from vqa.features.text_model import TextModel
 from vqa.models.network import Network
 from vqa.reporting.sweep.intervals import mean_interval

@@ -14,8 +14,8 @@ import h5py
 import numpy as np
 
 from vqa.errors import VQAError
-from vqa.features.files import digest_bytes
-from vqa.features.shards import BOX_TYPE, VALUE_TYPE
+from vqa.features.cache.digests import digest_bytes
+from vqa.features.cache.shards import BOX_TYPE, VALUE_TYPE
 
 MAX_REGIONS, MAX_CHANNELS = 16_384, 16_384
 

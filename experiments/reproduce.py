@@ -71,7 +71,7 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.only or [*PLAN, *STUDIES]:
         if name in STUDIES:
-            _python("-m", f"benchmarks.{name}", "--split", "val" if options.no_test else "test")
+            _python("-m", f"experiments.{name}", "--split", "val" if options.no_test else "test")
             continue
         for sweep in PLAN[name].sweeps:
             train(SWEEPS / name, *sweep.split())

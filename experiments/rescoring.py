@@ -9,8 +9,8 @@ import numpy as np
 import platformdirs
 import torch
 
-from vqa.data.module import Loading
 from vqa.data.opening import open_dataset
+from vqa.datamodules import Loading
 from vqa.features.backbone import Backbone
 from vqa.features.text_model import TextModel
 from vqa.models.network import Network

@@ -1,4 +1,4 @@
-"""Does attention fall on the shape? `python -m benchmarks.shapes CHECKPOINT`, for one trained on easy-VQA."""
+"""Does attention fall on the shape? `python -m experiments.shapes CHECKPOINT`, for a model of easy-VQA."""
 
 import argparse
 from pathlib import Path

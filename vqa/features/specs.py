@@ -1,4 +1,4 @@
-"""From a backbone's name to its recipe (architecture and preprocessing) and its weights file."""
+"""From a backbone's name to its spec (architecture and preprocessing) and its weights file."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vqa.errors import VQAError
-from vqa.features.files import digest_file
+from vqa.features.cache.digests import digest_file
 
 RANDOM = "random"
 HUB = "hf-hub:"
@@ -32,7 +32,7 @@ _IRRELEVANT = {"id2label", "label2id", "text_config", "architectures", "transfor
 
 
 @dataclass(frozen=True)
-class Recipe:
+class NetworkSpec:
     """All that decides a grid's values besides the image. Plain data: checkpoints and shards hold it."""
 
     library: str  # "timm", "transformers" or ALIGNED
@@ -46,7 +46,7 @@ class Recipe:
     digest: str = RANDOM  # of the weights file
 
 
-_DINOV2_SMALL = Recipe(
+_DINOV2_SMALL = NetworkSpec(
     "transformers",
     "dinov2",
     {
@@ -60,30 +60,30 @@ _DINOV2_SMALL = Recipe(
 )
 
 
-def resolve(name: str, size: int | None, layer: int | None, weights: str | None) -> tuple[Recipe, str]:
-    """The recipe, and the source of its weights: `random`, `hf-hub:OWNER/NAME` or a local path."""
+def resolve(name: str, size: int | None, layer: int | None, weights: str | None) -> tuple[NetworkSpec, str]:
+    """The spec, and the source of its weights: `random`, `hf-hub:OWNER/NAME` or a local path."""
     local = None if weights in (None, RANDOM) else Path(str(weights)).expanduser()
     if local is not None:
         weights_file(str(local))  # a mistyped path is reported before anything is fetched
     has_config = local is not None and (_folder_of(local) / "config.json").is_file()
     source: str | None
     if name == "dinov2_small":
-        recipe, source = _DINOV2_SMALL, HUB + "facebook/dinov2-small"
+        spec, source = _DINOV2_SMALL, HUB + "facebook/dinov2-small"
     elif name == "siglip_base":
-        recipe, source = replace(_from_config(str(local) if has_config else SIGLIP), library=ALIGNED), SIGLIP
+        spec, source = replace(_from_config(str(local) if has_config else SIGLIP), library=ALIGNED), SIGLIP
     elif name.startswith(HUB):
-        recipe, source = _from_config(str(local) if has_config else name), name
+        spec, source = _from_config(str(local) if has_config else name), name
     elif is_local(name):
         path = Path(name).expanduser().absolute()
-        recipe, source = _from_local(path), str(path)
+        spec, source = _from_local(path), str(path)
     else:
-        recipe, source = _from_timm(_TIMM_NAMES.get(name, name))
+        spec, source = _from_timm(_TIMM_NAMES.get(name, name))
 
     source = str(local.absolute()) if local else weights or source
     if source is None:
         raise VQAError(f"timm has no pretrained weights for {name} on the hub. Give backbone.weights=FILE.")
     digest = RANDOM if source == RANDOM else digest_file(weights_file(source))
-    return replace(recipe, size=size or recipe.size, layer=layer, digest=digest), source
+    return replace(spec, size=size or spec.size, layer=layer, digest=digest), source
 
 
 def is_local(name: str) -> bool:
@@ -153,7 +153,7 @@ def _read_config(source: str, name: str) -> dict[str, Any]:
         raise VQAError(f"{path} is not a JSON object ({error}). Download it again.") from error
 
 
-def _from_timm(name: str) -> tuple[Recipe, str | None]:
+def _from_timm(name: str) -> tuple[NetworkSpec, str | None]:
     import timm
 
     try:
@@ -167,11 +167,11 @@ def _from_timm(name: str) -> tuple[Recipe, str | None]:
             f"{', '.join(_TIMM_NAMES)}, dinov2_small, siglip_base, imported.{hint}"
         )
     source = HUB + settings.hf_hub_id if settings.hf_hub_id else None
-    return _timm_recipe(name.partition(".")[0], settings.to_dict(), {}), source
+    return _timm_spec(name.partition(".")[0], settings.to_dict(), {}), source
 
 
-def _timm_recipe(architecture: str, settings: dict[str, Any], arguments: dict[str, Any]) -> Recipe:
-    return Recipe(
+def _timm_spec(architecture: str, settings: dict[str, Any], arguments: dict[str, Any]) -> NetworkSpec:
+    return NetworkSpec(
         "timm",
         architecture,
         arguments,
@@ -182,7 +182,7 @@ def _timm_recipe(architecture: str, settings: dict[str, Any], arguments: dict[st
     )
 
 
-def _from_local(path: Path) -> Recipe:
+def _from_local(path: Path) -> NetworkSpec:
     if path.is_dir() or (path.parent / "config.json").is_file():
         return _from_config(str(path))
     architecture = re.split(r"[-.]", path.name)[0]  # torchvision saves resnet50-0676ba61.pth
@@ -195,17 +195,17 @@ def _from_local(path: Path) -> Recipe:
         ) from None
 
 
-def _from_config(source: str) -> Recipe:
+def _from_config(source: str) -> NetworkSpec:
     config = _read_config(source, "config.json")
     if "architecture" in config:
         settings = config.get("pretrained_cfg", config)
-        return _timm_recipe(config["architecture"], settings, config.get("model_args") or {})
+        return _timm_spec(config["architecture"], settings, config.get("model_args") or {})
     if "model_type" not in config:
         raise VQAError(f"Found no config.json of timm or transformers at {source}. Check the name.")
     processor = _read_config(source, "preprocessor_config.json")
     vision = config.get("vision_config", config)
     patch = None if "depths" in vision else vision.get("patch_size")  # staged networks have a stride of 32
-    return Recipe(
+    return NetworkSpec(
         "transformers",
         config["model_type"],
         {key: value for key, value in config.items() if key not in _IRRELEVANT and not key.startswith("_")},

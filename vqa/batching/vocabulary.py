@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from vqa.batching.parsed import NONE, ParsedSplit
 from vqa.data.dataset import Scoring
-from vqa.data.parsed import NONE, ParsedSplit
 from vqa.errors import VQAError
 from vqa.metrics.answers import answer_key
 

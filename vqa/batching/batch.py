@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vqa.data.sampler import Share
+from vqa.batching.sampler import Share
 from vqa.nn.parts import Questions, Regions
 
 

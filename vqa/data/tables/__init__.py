@@ -1,0 +1,1 @@
+"""Users' own tables of questions, and the pictures that they name."""

@@ -1,0 +1,1 @@
+"""The store of grids: shards on disk, and their readers."""
