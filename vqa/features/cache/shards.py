@@ -25,6 +25,7 @@ from vqa.features.cache.digests import digest_bytes, digest_file
 FORMAT = 1
 VALUE_TYPE = np.dtype("<f2")
 BOX_TYPE = np.dtype("<f4")
+_OPTIONAL_ARRAYS = ("boxes",)
 
 
 class DamagedShard(VQAError):
@@ -37,14 +38,25 @@ class DamagedShard(VQAError):
 
 
 @dataclass(frozen=True)
+class RegionArray:
+    """A contiguous array with a row for each region."""
+
+    position: int  # of its first byte in the file
+    dtype: np.dtype
+    width: int
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
 class Shard:
     """Where a shard keeps what, so that its grids can be read without HDF5's overhead."""
 
     path: Path
-    channels: int
     shape: tuple[int, int] | None
-    values_at: int  # byte positions in the file
-    boxes_at: int | None
+    arrays: dict[str, RegionArray]
 
 
 def write_shard(
@@ -100,19 +112,22 @@ def open_shard(path: Path, made_by: Mapping[str, Any]) -> tuple[Shard, list[str]
                 )
             if json.loads(file.attrs["made_by"]) != made_by:
                 raise DamagedShard([path], "this shard was made by another backbone")
-            values, shape = file["values"], file.attrs.get("shape")
+            shape = file.attrs.get("shape")
+            names = ["values", *(name for name in _OPTIONAL_ARRAYS if name in file)]
             shard = Shard(
                 path,
-                channels=values.shape[1],
                 shape=None if shape is None else (int(shape[0]), int(shape[1])),
-                values_at=values.id.get_offset(),
-                boxes_at=file["boxes"].id.get_offset() if "boxes" in file else None,
+                arrays={name: _locate(file[name]) for name in names},
             )
             return shard, list(map(bytes.decode, file["keys"][()].tolist())), file["offsets"][()]
     except PermissionError:
         raise
     except (OSError, KeyError, ValueError, RuntimeError) as error:
         raise DamagedShard([path], "this shard is truncated or unreadable") from error
+
+
+def _locate(array: h5py.Dataset) -> RegionArray:
+    return RegionArray(array.id.get_offset(), array.dtype, array.shape[1])
 
 
 def is_intact(path: Path) -> bool:
