@@ -20,11 +20,23 @@ LENGTH = 64  # SigLIP was trained on captions padded to this, and reads the last
 CHUNK = 32
 
 
-class TextTower:
-    """Built from `Backbone.describe()`. Loads on first use."""
+def has_text_tower(description: Mapping[str, Any] | None) -> bool:
+    """Whether a backbone's regions can be compared with captions. An earlier layer's cannot."""
+    return (
+        description is not None
+        and description.get("library") == specs.ALIGNED
+        and description.get("layer") is None
+        and description.get("digest") != specs.RANDOM
+    )
 
-    def __init__(self, backbone: Mapping[str, Any]) -> None:
-        self.source, self.digest = str(backbone["source"]), backbone["digest"]
+
+class TextTower:
+    """Built from `Backbone.describe()`. Loads on first use, and runs on `device`, which may be set later."""
+
+    def __init__(self, backbone: Mapping[str, Any], device: str | torch.device = "cpu") -> None:
+        self.source = str(backbone["source"])
+        self.digest = backbone["digest"]
+        self.device = device
 
     def vectors(self, answers: Sequence[str]) -> np.ndarray:
         """[answers, channels], of unit length."""
@@ -34,9 +46,10 @@ class TextTower:
             captions, padding="max_length", max_length=LENGTH, truncation=True, return_tensors="pt"
         )
         chunks = tqdm(tokens["input_ids"].split(CHUNK), "Reading answers", leave=False, delay=2)
+        model.to(self.device)
         with torch.no_grad():
-            pooled = torch.cat([model(input_ids=chunk).pooler_output for chunk in chunks])
-        return torch.nn.functional.normalize(pooled, dim=-1).half().numpy()
+            pooled = torch.cat([model(input_ids=chunk.to(self.device)).pooler_output for chunk in chunks])
+        return torch.nn.functional.normalize(pooled, dim=-1).half().cpu().numpy()
 
     def cached_vectors(self, answers: Sequence[str], cache_dir: Path) -> np.ndarray:
         return cached_array([self.digest, CAPTION, list(answers)], cache_dir, lambda: self.vectors(answers))

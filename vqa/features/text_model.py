@@ -18,13 +18,19 @@ from vqa.files import replacing
 from vqa.text import tokenize
 
 CHUNK = 256  # texts a forward pass
+CACHE_VERSION = 1  # raise it when `tokenize` or the pooling gives other values
 
 
 class TextModel:
-    """A Hugging Face encoder, by name or folder. Loads on first use, and never runs a repository's code."""
+    """A Hugging Face encoder, by name or folder. Loads on first use, and never runs a repository's code.
 
-    def __init__(self, name: str, digest: str | None = None) -> None:
-        self.name, self.digest = name, digest
+    It runs on `device`, which may be set at any time, and returns float16 arrays.
+    """
+
+    def __init__(self, name: str, digest: str | None = None, device: str | torch.device = "cpu") -> None:
+        self.name = name
+        self.digest = digest
+        self.device = device
 
     def describe(self, cache_dir: Path) -> dict[str, Any]:
         """Its name, digest and width. A hub model's are kept in the cache, so later jobs need no network."""
@@ -47,8 +53,8 @@ class TextModel:
         vectors = []
         for start in range(0, len(words), CHUNK):
             states, encoding = self._forward(words[start : start + CHUNK])
-            pooled = (states * encoding["attention_mask"][..., None]).sum(1)
-            vectors.append(torch.nn.functional.normalize(pooled, dim=-1).half().numpy())
+            pooled = (states * encoding["attention_mask"].to(self.device)[..., None]).sum(1)
+            vectors.append(torch.nn.functional.normalize(pooled, dim=-1).half().cpu().numpy())
         return np.concatenate(vectors)
 
     def cached_word_states(self, texts: Sequence[str], cache_dir: Path) -> Path:
@@ -69,8 +75,7 @@ class TextModel:
 
     def _key(self, kind: str, texts: Sequence[str]) -> list[Any]:
         assert self.digest is not None
-        tokeniser = (Path(__file__).parents[1] / "text.py").read_text(encoding="utf-8")
-        return [self.digest, tokeniser, kind, list(texts)]
+        return [self.digest, CACHE_VERSION, kind, list(texts)]
 
     def _word_states(self, questions: Sequence[Sequence[str]]) -> Iterator[np.ndarray]:
         for start in range(0, len(questions), CHUNK):
@@ -82,8 +87,9 @@ class TextModel:
             lengths = torch.tensor([len(words) for words in chunk])
             positions = torch.arange(int(lengths.max()))
             pieces = (torch.tensor(owners)[:, None] == positions[:, None]).float()  # [Q, words, pieces]
+            pieces = pieces.to(self.device)
             words = pieces @ states / pieces.sum(-1, keepdim=True).clamp(min=1)
-            yield words[positions < lengths[:, None]].half().numpy()
+            yield words.half().cpu()[positions < lengths[:, None]].numpy()
 
     @torch.no_grad()
     def _forward(self, questions: Sequence[Sequence[str]]) -> tuple[torch.Tensor, Any]:
@@ -95,7 +101,8 @@ class TextModel:
             truncation=True,
             return_tensors="pt",
         )
-        return model(**encoding).last_hidden_state, encoding
+        inputs = {name: tensor.to(self.device) for name, tensor in encoding.items()}
+        return model.to(self.device)(**inputs).last_hidden_state, encoding
 
     def _description(self, name: str) -> dict[str, Any]:
         _, model, digest = self._loaded
