@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vqa.data.dataset import Dataset, Scoring
+from vqa.data.dataset import Dataset
 from vqa.data.example import Example
 from vqa.features.backbone import Backbone
 from vqa.features.cache.digests import digest_file
@@ -47,7 +47,7 @@ class Synthetic(Dataset):
     def __init__(self, data_dir: Path, **_keys: object) -> None:
         self.folder = data_dir
         self.shape = Shape(**json.loads((data_dir / "shape.json").read_text(encoding="utf-8")))
-        self.scoring: Scoring = "vqa" if self.shape.human_answers > 1 else "exact"
+        self.scoring = "vqa" if self.shape.human_answers > 1 else "exact"
 
     @classmethod
     def write(cls, folder: Path, shape: Shape) -> "Synthetic":

@@ -25,6 +25,14 @@ def no_wordnet_download(monkeypatch):
     monkeypatch.setattr("nltk.download", lambda *_, **__: False)
 
 
+@pytest.fixture
+def with_wordnet(no_wordnet_download):
+    from vqa.metrics import wordnet
+
+    if not wordnet.available():
+        pytest.skip("needs WordNet in NLTK_DATA")
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not (SHARED / "data").is_dir():

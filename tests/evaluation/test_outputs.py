@@ -34,10 +34,11 @@ def both_forms(examples, task="open_ended"):
 def test_a_scored_split(root, tmp_path, capsys):
     dataset = build("vqa", root)
     examples = dataset.read("val")
-    write_outputs(
-        tmp_path, dataset, "val", examples, both_forms(examples), {"yes": 10}, ["yes"], {"skipped": 2}
+    seen = {"Yes.": 6, "yes": 4}
+    metrics = write_outputs(
+        tmp_path, dataset, "val", examples, both_forms(examples), seen, ["Yes."], {"skipped": 2}
     )
-    metrics = load(tmp_path / "metrics.json")["val"]
+    assert load(tmp_path / "metrics.json") == {"val": metrics}
     assert (metrics["accuracy"], metrics["coverage"], metrics["skipped"]) == (50, 50, 2)
     assert metrics["multiple_choice_accuracy"] == pytest.approx(30)
     assert rows(tmp_path)[1] == {
@@ -64,7 +65,7 @@ def test_vqa_v1_submission(root, tmp_path, task, official):
     dataset = build("vqa", root, task=task)
     examples = dataset.read("test-dev")
     predictions = both_forms(examples, task)
-    assert write_outputs(tmp_path, dataset, "test-dev", examples, predictions) is None
+    assert write_outputs(tmp_path, dataset, "test-dev", examples, predictions) == {"questions": 4}
     assert load(tmp_path / "metrics.json") == {"test-dev": {"questions": 4}}
     assert len(list(tmp_path.glob("vqa_*_results.json"))) == 2
     with zipfile.ZipFile(tmp_path / "results.zip") as archive:
@@ -95,10 +96,8 @@ def test_a_submission_is_checked_against_the_questions_file(root, tmp_path):
 def test_an_answer_that_is_no_candidate_costs_the_results_file_but_not_the_scores(root, tmp_path, caplog):
     dataset = build("vqa", root, task="multiple_choice")
     examples = dataset.read("val")
-    predictions = [Prediction(1010, ""), *both_forms(examples[1:], "multiple_choice")]
-    assert write_outputs(tmp_path, dataset, "val", examples, predictions).summary[
-        "accuracy"
-    ] == pytest.approx(27)
+    predictions = [Prediction(1010, None), *both_forms(examples[1:], "multiple_choice")]
+    assert write_outputs(tmp_path, dataset, "val", examples, predictions)["accuracy"] == pytest.approx(27)
     assert "not a candidate of question 1010" in caplog.text
     assert not list(tmp_path.glob("*results*"))
 
@@ -106,7 +105,7 @@ def test_an_answer_that_is_no_candidate_costs_the_results_file_but_not_the_score
 def test_half_of_val_is_not_passed_off_as_the_test_set(root, tmp_path):
     dataset = build("vqa", root, halves=True)
     examples = dataset.read("test")
-    assert write_outputs(tmp_path, dataset, "test", examples, both_forms(examples)).summary["questions"] == 10
+    assert write_outputs(tmp_path, dataset, "test", examples, both_forms(examples))["questions"] == 10
     assert not list(tmp_path.glob("*results*"))
 
 
@@ -123,8 +122,8 @@ def test_both_written_files_score_as_the_model_did(root, tmp_path, name, answer)
     dataset = build(name, root)
     examples = dataset.read("val")
     predictions = [Prediction(e.question_id, answer if n else "Six.") for n, e in enumerate(examples)]
-    scores = write_outputs(tmp_path, dataset, "val", examples, predictions)
-    assert scores.summary["accuracy"] == 50
+    assert write_outputs(tmp_path, dataset, "val", examples, predictions)["accuracy"] == 50
+    scores = score(dataset, examples, predictions)
     for path in (tmp_path / "predictions.jsonl", *tmp_path.glob("*results.json")):
         again = score_file(tmp_path / "again", dataset, "val", path)
         assert again.per_question == scores.per_question

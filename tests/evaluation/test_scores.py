@@ -48,7 +48,7 @@ def test_frequency_bands():
     assert list(map(frequency_band, [0, 1, 20, 21, 100, 101])) == bands
 
 
-def test_wups_stands_beside_accuracy(shared):
+def test_wups_stands_beside_accuracy(with_wordnet):
     examples = [example(0, "bed, lamp"), example(1, "chair"), example(2, "wardrobe")]
     summary = score(dataset("wups"), examples, predict("lamp, bed", "ottoman", "bookshelf")).summary
     assert summary["accuracy"] == pytest.approx(100 / 3)
@@ -75,6 +75,7 @@ def test_no_prediction_is_not_an_empty_one():
     examples = [example(0, *["a"] * 8, "b", "b")]  # officially `a` is an article, so it equals nothing at all
     assert score(dataset("vqa"), examples, predict("")).per_question == [1]
     assert score(dataset("vqa"), examples, []).per_question == [0]
+    assert score(dataset("vqa"), examples, predict(None)).per_question == [0]
 
 
 def test_custom_data_accepts_any_synonym():
@@ -102,6 +103,15 @@ def test_questions_without_a_truth_are_not_scored():
 
 def test_the_table_rounds_ties_up_as_the_official_scorer_does():
     assert [two_decimals(value) for value in (3.125, 7.3, 100.0)] == ["3.13", "7.30", "100.00"]
+
+
+def test_the_tables_labels_explain_themselves():
+    summary = {"mean_per_answer": 1.0, "by_frequency": {"more": {"accuracy": 2.0, "count": 3}}}
+    table = format_table("val", summary)
+    assert table.startswith("Score on the val split")
+    assert "over 100 times" in table
+    assert "more" not in table
+    assert "_" not in table
 
 
 def test_the_table_shows_the_largest_groups_and_labels_stay_text():

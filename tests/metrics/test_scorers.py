@@ -31,14 +31,14 @@ def test_vqa_accuracy_equals_the_official_scorer():
 
 
 @pytest.mark.parametrize("threshold", [0.9, 0.0])
-def test_wups_equals_the_official_scorer(shared, threshold):
+def test_wups_equals_the_official_scorer(with_wordnet, threshold):
     cases = golden("wups.jsonl")
     ours = [wups(case["prediction"], case["answer"], threshold) for case in cases]
     assert len(ours) == 395
     assert ours == pytest.approx([case[f"wups_{threshold}"] for case in cases], abs=1e-9)
 
 
-def test_wups_is_the_smaller_of_nltks_two_directions(shared):
+def test_wups_is_the_smaller_of_nltks_two_directions(with_wordnet):
     def nltk_value(first, second):
         senses = itertools.product(*(wordnet.load().synsets(word, "n") for word in (first, second)))
         return max(a.wup_similarity(b) for a, b in senses)
@@ -111,6 +111,9 @@ def test_token_f1_is_symmetric_and_never_below_exact_match(first, second):
         ("exact", ["Red.", "red"], "blue"),
         ("custom", ["Yes ", "yes"], "yes."),
         ("custom", ["2"], "2.0"),
+        ("custom", ["crohn's"], "crohn’s"),
+        ("text", ["Crohn’s  x–ray", "crohn's x-ray"], "crohns x-ray"),
+        ("set", ["Cup, spoon", "spoon,cup,"], "cup"),
     ],
 )
 def test_answer_keys(scoring, same, other):

@@ -4,8 +4,8 @@ Words and answers are numbered within the split, so one parse serves any model's
 """
 
 import hashlib
-import inspect
 import json
+import sys
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from vqa.batching.ragged import Ragged
-from vqa.data.dataset import Dataset, Scoring
+from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
 from vqa.errors import VQAError
 from vqa.files import replacing
@@ -25,6 +25,7 @@ from vqa.metrics.answers import answer_key
 from vqa.text import tokenize
 
 NONE = -1
+VERSION = 1  # raise it whenever a built-in reader, `tokenize` or `parse` would give another result
 _EXAMPLE_FIELDS = [field.name for field in fields(Example)]
 
 
@@ -47,14 +48,15 @@ class ParsedSplit:
         return len(self.texts)
 
 
-def parse(examples: Sequence[Example], scoring: Scoring) -> ParsedSplit:
+def parse(examples: Sequence[Example], key: str) -> ParsedSplit:
+    """`key` names the rule for which spellings are one answer."""
     words, candidates, images, types, keys = (defaultdict[str, int](count().__next__) for _ in range(5))
     spellings = Counter(example.answer for example in examples if example.answer is not None)
     others = dict.fromkeys(answer for example in examples for answer in example.answers)
     answer_ids: dict[str, int] = {}
     answers: list[str] = []
     for text in [*sorted(spellings, key=lambda text: (-spellings[text], text)), *others]:
-        answer_ids[text] = keys[answer_key(text, scoring)]
+        answer_ids[text] = keys[answer_key(text, key)]
         if len(keys) > len(answers):
             answers.append(text)
 
@@ -91,16 +93,21 @@ def _words(example: Example) -> list[str]:
 class SplitCache:
     """One split of one data set in the cache. Anything that could change its examples changes its name."""
 
-    def __init__(self, dataset: Dataset, settings: Mapping[str, Any], split: str, cache_dir: Path) -> None:
-        self.dataset, self.split = dataset, split
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: Mapping[str, Any],
+        split: str,
+        cache_dir: Path,
+        key: str | None = None,
+    ) -> None:
+        """`key` replaces the data set's answer rule, for a checkpoint that was trained under another."""
+        self.dataset = dataset
+        self.split = split
+        self.key = key or scoring_of(dataset).key
         self.digest = _digest(dataset.files(split))
-        package = Path(__file__).parents[1]
-        code = {
-            Path(inspect.getfile(type(dataset))),
-            *package.glob("data/*.py"),
-            *package.glob("metrics/*.py"),
-        }
-        name = json.dumps([self.digest, _digest(sorted(code)), settings, split], sort_keys=True)
+        identity = [VERSION, _reader_version(dataset, split), self.digest, settings, split, self.key]
+        name = json.dumps(identity, sort_keys=True)
         self.path = cache_dir / "questions" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.npz"
 
     def parsed(self) -> ParsedSplit:
@@ -136,9 +143,10 @@ class SplitCache:
         examples = self.dataset.read(self.split)
         if not examples:
             raise VQAError(f"The {self.split} split has no questions.")
+        _check_ids(examples, self.split)
         arrays: dict[str, Any] = {}
         strings = {}
-        for name, value in vars(parse(examples, self.dataset.scoring)).items():
+        for name, value in vars(parse(examples, self.key)).items():
             if isinstance(value, Ragged):
                 arrays |= {f"{name}_values": value.values, f"{name}_offsets": value.offsets}
             elif isinstance(value, list):
@@ -151,6 +159,27 @@ class SplitCache:
         with replacing(self.path) as temporary, temporary.open("wb") as file:
             np.savez(file, **arrays)
         return arrays
+
+
+def _check_ids(examples: Sequence[Example], split: str) -> None:
+    counts = Counter(str(example.question_id) for example in examples)  # predictions are matched as text
+    question_id, times = counts.most_common(1)[0]
+    if times > 1:
+        raise VQAError(
+            f"The {split} split has the question id {question_id} more than once. "
+            "Give each Example its own question_id."
+        )
+
+
+def _reader_version(dataset: Dataset, split: str) -> str:
+    """What stands for the code of a data set from outside the package."""
+    module = type(dataset).__module__
+    if module.startswith("vqa."):
+        return ""
+    source = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    if source.is_file():
+        return _digest([source])
+    return hashlib.sha256(ascii(dataset.read(split)).encode()).hexdigest()  # a class typed at a prompt
 
 
 def _digest(paths: Iterable[Path]) -> str:

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from vqa.batching.parsed import NONE, ParsedSplit
-from vqa.data.dataset import Scoring
 from vqa.errors import VQAError
 from vqa.metrics.answers import answer_key
 
@@ -22,10 +21,10 @@ class Vocabulary:
     counts: list[int]  # how often each was a training question's consensus answer
     classes: int  # how many of the first answers the classifier has
     types: list[str]
-    scoring: Scoring
+    scoring: str
 
     @classmethod
-    def of(cls, train: ParsedSplit, top: int | None, scoring: Scoring) -> "Vocabulary":
+    def of(cls, train: ParsedSplit, top: int | None, scoring: str) -> "Vocabulary":
         counts = np.bincount(train.label[train.label != NONE], minlength=len(train.answers))
         ranked = sorted(np.flatnonzero(counts), key=lambda i: (-counts[i], train.answers[i]))
         if not ranked:
@@ -50,11 +49,11 @@ class Vocabulary:
 
     @property
     def seen(self) -> dict[str, int]:
-        return {key: self.counts[i] for key, i in self.answer_index.items()}
+        return dict(zip(self.answers, self.counts, strict=True))
 
     @property
     def class_keys(self) -> set[str]:
-        return {key for key, i in self.answer_index.items() if i < self.classes}
+        return set(self.answers[: self.classes])
 
     def word_ids(self, words: Sequence[str]) -> np.ndarray:
         return np.array([self.word_index.get(word, UNKNOWN) for word in words], dtype=np.int64)

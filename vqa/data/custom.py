@@ -128,7 +128,7 @@ class CustomDataset(Dataset):
                 f"The {len(self._divided['test']):,} test questions of {self._main} are not used, as "
                 "data.test takes their place. To hold none out, use data.train in place of data.questions."
             )
-        self._report_shared_pictures(compare_files=images)
+        self._report_shared_pictures(splits, compare_files=images)
 
     def _source(self, split: str) -> Path:
         if split not in SPLITS:
@@ -195,9 +195,11 @@ class CustomDataset(Dataset):
         if self._folder is None and not all(Path(image).is_absolute() for image in images):
             raise VQAError("Add data.images=DIR, the folder that holds the pictures.")
 
-    def _report_shared_pictures(self, compare_files: bool) -> None:
+    def _report_shared_pictures(self, asked: Sequence[str], compare_files: bool) -> None:
         splits_of = defaultdict(set)
         for split in SPLITS:
+            if split == "test" and split in self._separate and split not in asked:
+                continue  # training never opens a test table
             try:
                 entries = self._entries.get(split) or self._load(split)
             except VQAError:

@@ -1,4 +1,4 @@
-"""What a data set must provide: its files, its examples and the name of its official score."""
+"""What a data set must provide: its files, its examples and how they are scored."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import Literal
 
 from vqa.data.example import Example
+from vqa.errors import VQAError
+from vqa.metrics.scoring import BUILT_IN, Scoring
 
-Scoring = Literal["exact", "wups", "vqa", "visual7w", "custom"]
 Task = Literal["open_ended", "multiple_choice"]
+TASKS: tuple[Task, ...] = ("open_ended", "multiple_choice")
 
 
 class Dataset(ABC):
     """Built from `data_dir` and the keys of its YAML file. Building one reads nothing."""
 
-    scoring: Scoring = "exact"
+    scoring: Scoring | str = "exact"  # its own, or the name of a built-in one
     task: Task = "open_ended"
 
     @property
@@ -36,3 +38,22 @@ class Dataset(ABC):
 
     def require(self, splits: Sequence[str], images: bool, download: bool) -> None:  # noqa: B027
         """Fetch what is missing if `download`, else raise a `VQAError` that says how to get it."""
+
+    def use_cache(self, cache_dir: Path) -> None:  # noqa: B027
+        """Told, before anything is read, where it may keep what it derives from its files."""
+
+    def notes(self, split: str) -> dict[str, int]:
+        """Counts that `metrics.json` holds beside the split's scores."""
+        return {}
+
+
+def scoring_of(dataset: Dataset) -> Scoring:
+    scoring = dataset.scoring
+    if isinstance(scoring, Scoring):
+        return scoring
+    if not isinstance(scoring, str) or scoring not in BUILT_IN:
+        raise VQAError(
+            f"{type(dataset).__name__}.scoring is {scoring!r}. "
+            f"Set it to one of {', '.join(BUILT_IN)}, or to a vqa.metrics.Scoring."
+        )
+    return BUILT_IN[scoring]

@@ -5,11 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from vqa.building import build, find_class
-from vqa.data.dataset import Dataset
+from vqa.data.dataset import Dataset, scoring_of
 
 
-def open_dataset(settings: Mapping[str, Any], data_dir: Path, trust: bool = True) -> Dataset:
-    return build("data set", settings, Dataset, trust, data_dir=data_dir.expanduser())  # type: ignore[type-abstract]
+def open_dataset(
+    settings: Mapping[str, Any], data_dir: Path, trust: bool = True, cache_dir: Path | None = None
+) -> Dataset:
+    dataset = build("data set", settings, Dataset, trust, data_dir=data_dir.expanduser())  # type: ignore[type-abstract]
+    scoring_of(dataset)  # refuses an unknown one now, not after the first epoch
+    if cache_dir is not None:
+        dataset.use_cache(cache_dir.expanduser())
+    return dataset
 
 
 def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:

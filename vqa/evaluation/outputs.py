@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from vqa.data.dataset import Dataset
+from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
 from vqa.errors import VQAError
 from vqa.evaluation.matching import match
 from vqa.evaluation.predictions import Prediction, read_predictions
-from vqa.evaluation.scores import Scores, score
+from vqa.evaluation.scores import Scores, counts_by_key, score
 from vqa.evaluation.submissions import write_submissions
 from vqa.evaluation.table import format_table
 from vqa.files import replacing
@@ -30,13 +30,14 @@ def write_outputs(
     seen: Mapping[str, int] | None = None,
     classes: Collection[str] | None = None,
     notes: Mapping[str, int] | None = None,
-) -> Scores | None:
-    """Score a model's predictions and write them out. Gives None for a split without answers."""
+) -> dict[str, Any]:
+    """Score a model's predictions and write them out. Gives what `metrics.json` holds under the split."""
     has_answers = any(example.answer is not None for example in examples)
     scores = score(dataset, examples, predictions, seen, classes) if has_answers else None
     summary = scores.summary if scores else {"questions": len(examples)}
+    summary = {**summary, **dataset.notes(split), **(notes or {})}
     _write_rows(folder, _rows(dataset, examples, predictions, scores, seen))
-    _report(folder, split, {**summary, **(notes or {})})
+    _report(folder, split, summary)
     try:
         for path in write_submissions(folder, dataset, split, examples, predictions):
             print(f"Official results file: {path}")
@@ -44,7 +45,7 @@ def write_outputs(
         if not has_answers:
             raise
         log.warning("%s", error)  # the scores were the point, and they are written
-    return scores
+    return summary
 
 
 def score_file(folder: Path, dataset: Dataset, split: str, path: str | Path) -> Scores:
@@ -79,7 +80,7 @@ def score_file(folder: Path, dataset: Dataset, split: str, path: str | Path) -> 
     scores = score(dataset, examples, matching.predictions, seen)
     if Path(path).resolve() != (folder / "predictions.jsonl").resolve():  # never overwrite the input
         _write_rows(folder, _rows(dataset, examples, matching.predictions, scores, seen))
-    scores = Scores(scores.summary | notes, scores.per_question)
+    scores = Scores(scores.summary | dataset.notes(split) | notes, scores.per_question)
     _report(folder, split, scores.summary)
     return scores
 
@@ -89,7 +90,7 @@ def _training_counts(dataset: Dataset) -> Counter[str] | None:
     if "train" not in dataset.splits or not all(path.is_file() for path in dataset.files("train")):
         return None
     answers = (example.answer for example in dataset.read("train"))
-    return Counter(answer_key(answer, dataset.scoring) for answer in answers if answer is not None)
+    return Counter(answer for answer in answers if answer is not None)
 
 
 def _rows(
@@ -100,6 +101,8 @@ def _rows(
     seen: Mapping[str, int] | None,
 ) -> Iterator[dict[str, Any]]:
     """A row per question, so that the mean score is the accuracy. `answer` is null if none was given."""
+    key = scoring_of(dataset).key
+    counts = None if seen is None else counts_by_key(seen, key)
     by_id = {prediction.question_id: prediction for prediction in predictions}
     for index, example in enumerate(examples):
         prediction = by_id.get(example.question_id)
@@ -116,7 +119,7 @@ def _rows(
             row |= {
                 "truth": example.answer,
                 "score": scores.per_question[index],
-                "seen": None if seen is None else seen.get(answer_key(example.answer, dataset.scoring), 0),
+                "seen": None if counts is None else counts[answer_key(example.answer, key)],
                 "question_type": example.question_type,
                 "answer_type": example.answer_type,
             }

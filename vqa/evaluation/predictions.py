@@ -18,7 +18,7 @@ _FORMATS = 'Give a JSON list, or JSON Lines, of records such as {"question_id": 
 @dataclass(frozen=True, slots=True)
 class Prediction:
     question_id: QuestionId
-    answer: str  # in the data set's own task
+    answer: str | None  # in the data set's own task; None if no answer was given, which scores 0
     open_ended: str | None = None  # both forms are given where the question has choices
     multiple_choice: str | None = None
     confidence: float | None = None

@@ -1,21 +1,18 @@
 """A split's official scores and their breakdowns."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import fsum, nan
 from typing import Any
 
-from vqa.data.dataset import Dataset, Scoring, Task
+from vqa.data.dataset import TASKS, Dataset, Task, scoring_of
 from vqa.data.example import Example
 from vqa.evaluation.predictions import Prediction
-from vqa.metrics import vqa_accuracy, wordnet, wups
 from vqa.metrics.answers import answer_key
-from vqa.metrics.matching import exact_match, fold, token_f1, visual7w_accuracy
+from vqa.metrics.scoring import Scorer, Scoring
 
 FREQUENCY_BANDS = ("never", "1-20", "21-100", "more")
-
-Scorer = Callable[[str, Example], float]
 
 
 @dataclass(frozen=True)
@@ -31,11 +28,11 @@ def score(
     seen: Mapping[str, int] | None = None,
     classes: Collection[str] | None = None,
 ) -> Scores:
-    """Score every example that has an answer; one without a prediction scores 0.
+    """Score every example that has an answer; one that was given none scores 0.
 
-    `seen` gives each answer key's count in training, and `classes` the keys that the classifier knows.
+    `seen` gives each answer's count in training, and `classes` the answers that the classifier knows.
     """
-    scoring = dataset.scoring
+    scoring = scoring_of(dataset)
     known = [example for example in examples if example.answer is not None]
     if not known:
         return Scores({"questions": 0}, [nan] * len(examples))
@@ -43,32 +40,32 @@ def score(
     given = [by_id.get(example.question_id) for example in known]
     answers = [prediction.answer if prediction else None for prediction in given]
 
-    def each(scorer: Scorer, texts: Sequence[str | None]) -> list[float]:
-        return [0.0 if text is None else scorer(text, e) for text, e in zip(texts, known, strict=True)]
-
-    values = each(_accuracy(scoring, dataset.task), answers)
+    values = _accuracies(scoring, dataset.task, answers, known)
     summary: dict[str, Any] = {"accuracy": _percent(values)}
-    for name, scorer in _further_scorers(scoring, known).items():
-        summary[name] = _percent(each(scorer, answers))
-    for task in ("open_ended", "multiple_choice"):
+    references = [_references(scoring, example) for example in known]
+    for name, scorer in scoring.scorers_for(references).items():
+        if name != "accuracy":
+            summary[name] = _percent(_scored(scorer, answers, references))
+    for task in TASKS:
         texts = [getattr(prediction, task) if prediction else None for prediction in given]
         if any(text is not None for text in texts):
             if task != dataset.task:  # a question without choices has just one form
                 texts = [t if e.choices else a for t, a, e in zip(texts, answers, known, strict=True)]
-            form = values if task == dataset.task else each(_accuracy(scoring, task), texts)
+            form = values if task == dataset.task else _accuracies(scoring, task, texts, known)
             summary[f"{task}_accuracy"] = _percent(form)
 
-    keys = [answer_key(str(example.answer), scoring) for example in known]
+    keys = [answer_key(str(example.answer), scoring.key) for example in known]
     per_answer = _breakdown(keys, values).values()
     summary["mean_per_answer"] = fsum(group["accuracy"] for group in per_answer) / len(per_answer)
     if classes is not None:
-        summary["coverage"] = _coverage(known, keys, set(classes), scoring)
+        summary["coverage"] = _coverage(scoring, known, classes)
     summary["questions"] = len(known)
     for kind in ("answer_type", "question_type"):
         if groups := _breakdown((getattr(example, kind) for example in known), values):
             summary[f"by_{kind}"] = groups
     if seen is not None:
-        groups = _breakdown((frequency_band(seen.get(key, 0)) for key in keys), values)
+        counts = counts_by_key(seen, scoring.key)
+        groups = _breakdown((frequency_band(counts[key]) for key in keys), values)
         summary["by_frequency"] = {band: groups[band] for band in FREQUENCY_BANDS if band in groups}
 
     remaining = iter(values)
@@ -80,54 +77,41 @@ def frequency_band(count: int) -> str:
     return FREQUENCY_BANDS[(count > 0) + (count > 20) + (count > 100)]
 
 
-def _accuracy(scoring: Scoring, task: Task) -> Scorer:
-    if scoring == "vqa" and task == "multiple_choice":  # the official scorer accepts only a candidate
-        return lambda text, e: vqa_accuracy(text, _accepted(e)) if text in e.choices else 0.0
-    scorers: dict[Scoring, Scorer] = {
-        "exact": lambda text, e: exact_match(text, _accepted(e)),
-        "wups": lambda text, e: wups(text, str(e.answer), -1),
-        "vqa": lambda text, e: vqa_accuracy(text, _accepted(e)),
-        "visual7w": lambda text, e: visual7w_accuracy(text, str(e.answer)),
-        "custom": _custom_accuracy,
-    }
-    return scorers[scoring]
+def counts_by_key(counts: Mapping[str, int], key: str) -> Counter[str]:
+    """The counts of answers, with those that are one under the rule `key` added up."""
+    merged: Counter[str] = Counter()
+    for answer, count in counts.items():
+        merged[answer_key(answer, key)] += count
+    return merged
 
 
-def _further_scorers(scoring: Scoring, examples: Sequence[Example]) -> dict[str, Scorer]:
-    scorers: dict[str, Scorer] = {}
-    if scoring == "wups" and wordnet.available():
-        scorers["wups_0.9"] = lambda text, e: wups(text, str(e.answer), 0.9)
-        scorers["wups_0.0"] = lambda text, e: wups(text, str(e.answer), 0.0)
-    if scoring == "custom":
-        if any(map(_has_votes, examples)):
-            scorers["exact_match"] = lambda text, e: exact_match(text, _accepted(e))
-        scorers["token_f1"] = lambda text, e: token_f1(text, _accepted(e))
-    return scorers
+def _references(scoring: Scoring, example: Example) -> Sequence[str]:
+    return scoring.references(str(example.answer), example.answers)
 
 
-def _custom_accuracy(text: str, example: Example) -> float:
-    if _has_votes(example):  # folded first, or `Yes` would miss a unanimous `yes`
-        return vqa_accuracy(fold(text), [fold(answer) for answer in example.answers])
-    return exact_match(text, _accepted(example))
+def _scored(scorer: Scorer, texts: Sequence[str | None], references: Sequence[Sequence[str]]) -> list[float]:
+    pairs = zip(texts, references, strict=True)
+    return [0.0 if text is None else float(scorer(text, answers)) for text, answers in pairs]
 
 
-def _has_votes(example: Example) -> bool:
-    """Whether the answers are a panel's. A list of synonyms is not: none of them could score 1."""
-    count = len(example.answers)
-    return count >= 10 or (count >= 4 and len(set(map(fold, example.answers))) < count)
+def _accuracies(
+    scoring: Scoring, task: Task, texts: Sequence[str | None], examples: Sequence[Example]
+) -> list[float]:
+    if task == "multiple_choice":
+        pairs = zip(texts, examples, strict=True)
+        texts = [text if text is not None and scoring.admits(text, e.choices) else None for text, e in pairs]
+    references = [_references(scoring, example) for example in examples]
+    return _scored(scoring.scorers["accuracy"], texts, references)
 
 
-def _accepted(example: Example) -> tuple[str, ...]:
-    return example.answers or (str(example.answer),)
+def _coverage(scoring: Scoring, examples: Sequence[Example], classes: Collection[str]) -> float:
+    keys = {answer_key(answer, scoring.key) for answer in classes}
 
+    def is_covered(example: Example) -> bool:
+        answers = (str(example.answer), *scoring.synonyms(example.answers))
+        return any(answer_key(answer, scoring.key) in keys for answer in answers)
 
-def _coverage(examples: Sequence[Example], keys: Sequence[str], classes: set[str], scoring: Scoring) -> float:
-    def has_synonym(example: Example) -> bool:
-        if scoring != "custom" or _has_votes(example):
-            return False
-        return any(answer_key(answer, scoring) in classes for answer in example.answers)
-
-    return _percent([key in classes or has_synonym(e) for key, e in zip(keys, examples, strict=True)])
+    return _percent([is_covered(example) for example in examples])
 
 
 def _breakdown(labels: Iterable[str | None], values: Sequence[float]) -> dict[str, dict[str, float]]:

@@ -42,7 +42,7 @@ def _vqa(
     predictions = _complete(examples, predictions)
     paths = []
     for task in dataset.tasks:
-        answers = [p.answer if task == dataset.task else getattr(p, task) for p in predictions]
+        answers = [(p.answer or "") if task == dataset.task else getattr(p, task) for p in predictions]
         if None in answers:
             continue
         records = []
@@ -68,7 +68,7 @@ def _visual7w(
     folder: Path, split: str, examples: Sequence[Example], predictions: Sequence[Prediction]
 ) -> list[Path]:
     records = [
-        {"qa_id": e.question_id, "question": e.question, "candidates": [{"answer": p.answer}]}
+        {"qa_id": e.question_id, "question": e.question, "candidates": [{"answer": p.answer or ""}]}
         for e, p in zip(examples, _complete(examples, predictions), strict=True)
     ]
     return [_write(folder / f"visual7w_{split}_results.json", records)]

@@ -7,16 +7,32 @@ from typing import Any
 from tabulate import tabulate
 
 _MOST_ROWS = 12  # VQA has 65 question types
-_HEADINGS = {"by_frequency": "answer seen in training"}
+_LABELS = {
+    "mean_per_answer": "accuracy, each distinct answer weighted equally",
+    "coverage": "coverage: the true answer is one of the classes",
+    "open_ended_accuracy": "accuracy, open-ended",
+    "multiple_choice_accuracy": "accuracy, multiple choice",
+    "wups_0.9": "WUPS at 0.9",
+    "wups_0.0": "WUPS at 0.0",
+    "token_f1": "token F1",
+    "missing_ids": "questions that the file does not answer",
+    "extra_ids": "answers to no question of the split",
+    "repeated_ids": "questions answered more than once",
+    "not_a_choice": "answers that are not among the choices",
+    "by_frequency": "by how often the true answer was seen in training",
+}
+_BANDS = {"never": "never", "1-20": "1 to 20 times", "21-100": "21 to 100 times", "more": "over 100 times"}
 
 
 def format_table(split: str, summary: Mapping[str, Any]) -> str:
-    rows = [(name, two_decimals(value), "") for name, value in summary.items() if isinstance(value, float)]
-    rows += [(name, "", f"{value:,}") for name, value in summary.items() if isinstance(value, int)]
+    rows = [(_label(name), two_decimals(v), "") for name, v in summary.items() if isinstance(v, float)]
+    rows += [(_label(name), "", f"{v:,}") for name, v in summary.items() if isinstance(v, int)]
     for name, groups in summary.items():
         if not isinstance(groups, Mapping):
             continue
-        rows.append((_HEADINGS.get(name, name.removeprefix("by_").replace("_", " ")), "", ""))
+        if name == "by_frequency":
+            groups = {_BANDS[band]: group for band, group in groups.items()}
+        rows.append((_label(name), "", ""))
         largest = set(sorted(groups, key=lambda label: -groups[label]["count"])[:_MOST_ROWS])
         rows += [
             (f"  {_printable(label)}", two_decimals(group["accuracy"]), f"{group['count']:,}")
@@ -27,7 +43,7 @@ def format_table(split: str, summary: Mapping[str, Any]) -> str:
             rows.append((f"  ({len(groups) - _MOST_ROWS} more in metrics.json)", "", ""))
     return tabulate(
         rows,
-        headers=(split, "%", "count"),
+        headers=(f"Score on the {split} split", "%", "count"),
         colalign=("left", "right", "right"),
         disable_numparse=True,
         preserve_whitespace=True,
@@ -37,6 +53,10 @@ def format_table(split: str, summary: Mapping[str, Any]) -> str:
 def two_decimals(value: float) -> str:
     """Rounded as the official scorers' Python 2 does: an exact tie goes up."""
     return str(Decimal(value).quantize(Decimal("0.01"), ROUND_HALF_UP))
+
+
+def _label(name: str) -> str:
+    return _LABELS.get(name) or _printable(name.replace("_", " "))
 
 
 def _printable(label: str) -> str:

@@ -15,6 +15,7 @@ from pytorch_lightning.loggers import Logger
 
 from vqa.batching.vocabulary import Vocabulary
 from vqa.checkpoint import build_model, header, load_model, read_checkpoint, save_model
+from vqa.data.dataset import scoring_of
 from vqa.data.opening import open_dataset, with_absolute_paths
 from vqa.datamodules import Loading, VQADataModule
 from vqa.errors import VQAError
@@ -122,7 +123,7 @@ def set_up(
         text_description = text_model.describe(settings.cache_dir)
         text_model.digest = text_description["digest"]
     prepared = prepare(dataset, data, splits, backbone, settings, trainer)
-    vocabulary = Vocabulary.of(prepared.parsed["train"], settings.answers, dataset.scoring)
+    vocabulary = Vocabulary.of(prepared.parsed["train"], settings.answers, scoring_of(dataset).key)
     blueprint = Blueprint(
         parts=settings.parts,
         vocabulary=vocabulary,

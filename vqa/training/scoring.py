@@ -44,7 +44,7 @@ class Scorer(Callback):
         for row, example in enumerate(examples):
             reply = by_row.get(row)
             if reply is None:  # its picture was skipped, and it counts as wrong
-                predictions.append(Prediction(example.question_id, ""))
+                predictions.append(Prediction(example.question_id, None))
                 continue
             choice = reply.multiple_choice
             answer, confidence = choice if choosing and choice else reply.open_ended
@@ -59,10 +59,9 @@ class Scorer(Callback):
                 "skipped_images": len(data.grids.skipped),
                 "skipped_questions": len(examples) - len(by_row),
             }
-        scores = write_outputs(
+        return write_outputs(
             self.folder, data.dataset, data.scored, examples, predictions, seen, classes, notes
         )
-        return scores.summary if scores else {}
 
 
 def _flattened(summary: Mapping[str, Any]) -> Iterator[tuple[str, float]]:

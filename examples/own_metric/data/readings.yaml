@@ -1,0 +1,3 @@
+_target_: readings.Readings
+name: readings
+folder: readings  # under data_dir
