@@ -6,12 +6,19 @@ import torch
 from PIL import Image
 
 from vqa.features.backbone import Backbone
+from vqa.features.extraction import prepare_grids
 from vqa.features.images import open_image
 
 
 def tiny_backbone(**keys):
     """2 x 2 regions from a ResNet of half a million random weights."""
-    return Backbone(**{"name": "test_resnet", "size": 64, "weights": "random", **keys})
+    return Backbone(
+        **{"name": "test_resnet", "size": 64, "weights": "random", "precision": "float32", **keys}
+    )
+
+
+def prepare(images, cache, backbone=None, **options):
+    return prepare_grids(backbone or tiny_backbone(), images, cache, accelerator="cpu", **options)
 
 
 def picture(seed, size=(24, 16)):

@@ -184,6 +184,8 @@ def test_weights_that_do_not_fit_are_never_filled_in_at_random(tmp_path, dino_fo
         ({"weights": __file__}, "Give a state dict"),
         ({"size": 100_000}, "from 16 to 2048"),
         ({"size": "large"}, "from 16 to 2048"),
+        ({"precision": "bf16"}, "auto, float32 or bfloat16"),
+        ({"storage": 8}, "float16 or int8"),
         ({"layer": 9}, "backbone.layer=9"),
         ({"file": "features.h5"}, "need both"),
         ({"name": "imported"}, "need both"),

@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from collections import deque
@@ -15,6 +16,7 @@ import torch
 from tests.features.helpers import (
     assert_serves,
     picture,
+    prepare,
     shards_in,
     stored_keys,
     tiny_backbone,
@@ -24,7 +26,7 @@ from vqa.errors import VQAError
 from vqa.features import extractor
 from vqa.features.backbone import Backbone
 from vqa.features.cache import digests, store
-from vqa.features.extraction import prepare_grids, verify_grids
+from vqa.features.extraction import verify_grids
 
 pytestmark = pytest.mark.usefixtures("small_shards")
 
@@ -45,10 +47,6 @@ def start_job(tmp_path):
     for job in jobs:
         job.kill()
         job.communicate()
-
-
-def prepare(images, cache, backbone=None):
-    return prepare_grids(backbone or tiny_backbone(), images, cache, accelerator="cpu")
 
 
 def test_a_kill_loses_only_the_shard_in_progress(images, cache, start_job):
@@ -88,6 +86,34 @@ def test_a_job_waits_for_anothers_images_and_takes_them_over_if_it_gives_up(imag
     monkeypatch.setattr(extractor, "sleep", give_up)
     assert_serves(prepare(images, cache), images)
     assert stored_while_waiting == [7]
+
+
+def test_another_machines_work_stands_until_it_falls_silent_even_if_its_lock_is_unseen(
+    images, cache, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(socket, "gethostname", lambda: "another-node")
+        other = store.Store(cache, tiny_backbone().identity())
+        claim = other.claim(deque(digests.digest_file(path) for path in images.values()), limit=3)
+    claim.lock.release()  # as it looks from here, where locks are local to a machine
+    claim.partial.write_bytes(b"half a shard")
+    while_waiting = []
+
+    def fall_silent(_seconds):
+        while_waiting.append((len(stored_keys(cache)), claim.partial.exists()))
+        long_ago = claim.path.stat().st_mtime - store.LEASE_SECONDS - 1
+        os.utime(claim.path, (long_ago, long_ago))
+
+    monkeypatch.setattr(extractor, "sleep", fall_silent)
+    assert_serves(prepare(images, cache), images)
+    assert while_waiting == [(7, True)]
+    assert not claim.partial.exists()
+
+
+def test_a_shard_that_is_removed_as_it_is_written_is_not_blamed_on_the_disk(images, cache, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: [path.unlink() for path in cache.rglob("*.partial")])
+    with pytest.raises(VQAError, match="another process removed a shard"):
+        prepare(images, cache)
 
 
 def test_a_full_disk_loses_only_the_shard_in_progress(images, cache, monkeypatch):
@@ -192,9 +218,9 @@ def test_a_newer_format_is_refused_and_not_repaired_away(images, cache):
     prepare(images, cache)
     shard = shards_in(cache)[0]
     with h5py.File(shard, "r+") as file:
-        file.attrs["format"] = 2
+        file.attrs["format"] = 3
     shard = shard.rename(shard.with_stem(digests.digest_file(shard)))
     for use in (lambda: prepare(images, cache), lambda: verify_grids(tiny_backbone(), cache, repair=True)):
-        with pytest.raises(VQAError, match=r"format 2.*Upgrade"):
+        with pytest.raises(VQAError, match=r"format 3.*Upgrade"):
             use()
     assert shard.exists()

@@ -1,6 +1,8 @@
 import os
 import pickle
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -12,12 +14,14 @@ from tests.features.helpers import (
     assert_serves,
     forbid_loading,
     picture,
+    prepare,
     shards_in,
     stored_keys,
     tiny_backbone,
     write_pictures,
 )
 from vqa.errors import VQAError
+from vqa.features import extractor
 from vqa.features.backbone import Backbone
 from vqa.features.cache import digests, store
 from vqa.features.extraction import prepare_grids, verify_grids
@@ -25,10 +29,6 @@ from vqa.features.extraction import prepare_grids, verify_grids
 FORMAT_1 = Path(__file__).parent / "format1"
 
 pytestmark = pytest.mark.usefixtures("small_shards")
-
-
-def prepare(images, cache, backbone=None, **options):
-    return prepare_grids(backbone or tiny_backbone(), images, cache, accelerator="cpu", **options)
 
 
 def test_every_image_gets_its_own_grid(images, cache, capsys):
@@ -149,6 +149,54 @@ def test_too_little_disk_is_refused_before_any_work(images, cache, monkeypatch):
     with pytest.raises(VQAError, match=r"need 7\.83kB.*2\.00kB free.*cache_dir="):
         prepare(images, cache)
     assert shards_in(cache) == []
+
+
+def backbone_with_memory_for(most_images):
+    """Returns it, and the sizes of the batches that it is given."""
+    backbone = tiny_backbone()
+    sizes = []
+
+    def allocate(_module, inputs):
+        sizes.append(len(inputs[0]))
+        if sizes[-1] > most_images:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    backbone.load().register_forward_pre_hook(allocate)
+    return backbone, sizes
+
+
+def test_the_batch_is_halved_until_it_fits(images, cache):
+    backbone, sizes = backbone_with_memory_for(1)
+    assert_serves(prepare(images, cache, backbone), images)
+    assert sizes == [4, 2] + [1] * 10
+    with pytest.raises(VQAError, match=r"on one picture.*backbone\.size"):
+        prepare(images, cache / "another", backbone_with_memory_for(0)[0])
+
+
+def test_several_shards_are_written_at_once_behind_a_gpu(images, cache, monkeypatch):
+    all_three = threading.Barrier(3)
+    write_shard = extractor.write_shard
+
+    def write_together(*arguments, **options):
+        all_three.wait(timeout=60)
+        write_shard(*arguments, **options)
+
+    behind_a_gpu = extractor.background_writes_on(torch.device("cuda"))
+    monkeypatch.setattr(extractor, "background_writes_on", lambda _: behind_a_gpu)
+    monkeypatch.setattr(extractor, "write_shard", write_together)
+    assert_serves(prepare(images, cache), images)
+    assert len(stored_keys(cache)) == 10
+
+
+def test_decoders_follow_the_jobs_cores_and_not_the_machines(images, cache, monkeypatch):
+    pools = []
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {4, 5, 6}, raising=False)
+    monkeypatch.setattr(
+        extractor, "ThreadPoolExecutor", lambda size: pools.append(size) or ThreadPoolExecutor(size)
+    )
+    prepare(images, cache)
+    assert pools[0] == 3
 
 
 def test_two_ranks_extract_each_image_once(images, cache):

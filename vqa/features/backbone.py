@@ -11,10 +11,13 @@ import torch
 from PIL import Image
 
 from vqa.errors import VQAError
-from vqa.features import specs
-from vqa.features.cache.digests import digest_file, digest_files, digest_value, read_note, write_note
+from vqa.features import hub, specs
+from vqa.features.cache.digests import digest_files, digest_value, read_note, write_note
 from vqa.features.cache.grids import GridBatch
+from vqa.features.cache.quantisation import dequantise, quantise
+from vqa.features.cache.shards import FLOAT16, INT8
 from vqa.features.networks import GridNetwork, build_network
+from vqa.features.precision import AUTO, BFLOAT16, FLOAT32, arithmetic
 from vqa.features.specs import RANDOM, NetworkSpec
 
 IMPORTED = "imported"
@@ -24,7 +27,10 @@ _SPEC_KEYS = [field.name for field in fields(NetworkSpec)]
 
 
 class Backbone:
-    """Takes the keys of `conf/backbone/*.yaml`. Building one loads nothing."""
+    """Takes the keys of `conf/backbone/*.yaml`. Building one loads nothing.
+
+    `prepare_grids` settles `precision=auto`, by the cache and the device. Until then it means float32.
+    """
 
     def __init__(
         self,
@@ -33,7 +39,13 @@ class Backbone:
         weights: str | None = None,
         layer: int | None = None,
         file: str | Sequence[str] | None = None,
+        precision: str = AUTO,
+        storage: str = FLOAT16,
     ) -> None:
+        if precision not in (AUTO, FLOAT32, BFLOAT16):
+            raise VQAError(f"backbone.precision is {precision!r}. Give auto, float32 or bfloat16.")
+        if storage not in (FLOAT16, INT8):
+            raise VQAError(f"backbone.storage is {storage!r}. Give float16 or int8.")
         if size is not None and (type(size) is not int or not MIN_SIZE <= size <= MAX_SIZE):
             raise VQAError(
                 f"backbone.size is {size!r}. Give a number of pixels from {MIN_SIZE} to {MAX_SIZE}."
@@ -46,15 +58,19 @@ class Backbone:
             raise VQAError(
                 "Features that you already hold need both backbone=imported and backbone.file=FILE."
             )
-        if name == IMPORTED and (size, weights, layer) != (None, None, None):
-            raise VQAError("backbone=imported runs no network, so it takes no size, weights or layer.")
+        if name == IMPORTED and (size, weights, layer, precision) != (None, None, None, AUTO):
+            raise VQAError(
+                "backbone=imported runs no network, so it takes no size, weights, layer or precision."
+            )
         self.name = str(name)
         self.size = size
         self.weights = None if weights is None else str(weights)
         self.layer = layer
+        self.precision = precision
+        self.storage = storage
         paths = [file] if isinstance(file, str | Path) else file or []
         self.files = [Path(path).expanduser().absolute() for path in paths]
-        self._description: dict[str, Any] | None = None
+        self._description: dict[str, Any] | None = None  # of the network, in any precision and storage
         self._is_pinned = False  # to a checkpoint's weights
         self._network: GridNetwork | None = None
 
@@ -68,14 +84,18 @@ class Backbone:
                     "This checkpoint's backbone is described in a newer format. Upgrade to load it."
                 )
             source = description["source"] if weights is None else str(weights)
+            storage = description.get("storage", FLOAT16)
             if description["name"] == IMPORTED:
-                backbone = cls(IMPORTED, file=source)
+                backbone = cls(IMPORTED, file=source, storage=storage)
                 if weights is not None and not backbone.files[0].exists():
                     raise VQAError(f"There are no features at {weights}.")
             else:
                 spec = NetworkSpec(**{key: description[key] for key in _SPEC_KEYS})
-                backbone = cls(description["name"], spec.size, source, spec.layer)
+                precision = description.get("precision", FLOAT32)
+                backbone = cls(description["name"], spec.size, source, spec.layer, None, precision, storage)
             backbone._description = copy.deepcopy({**description, "source": source})
+            if weights is not None:
+                backbone._description.pop("commit", None)  # of the old source
         except (KeyError, TypeError) as error:
             raise VQAError(f"This checkpoint's description of its backbone is damaged ({error}).") from error
         backbone._is_pinned = True
@@ -92,12 +112,17 @@ class Backbone:
                 raise RuntimeError("Imported features are described only once `prepare_grids` has read them.")
             self.load()
         assert self._description is not None
-        return copy.deepcopy(self._description)
+        description = copy.deepcopy(self._description) | {"storage": self.storage}
+        if self.needs_images:
+            description["precision"] = FLOAT32 if self.precision == AUTO else self.precision
+        return description
 
-    def identity(self) -> dict[str, Any]:
-        """What decides the grids' values: not what the network is called or where its weights lie."""
+    def identity(self, precision: str | None = None, storage: str | None = None) -> dict[str, Any]:
+        """What decides the grids' values: not what the network is called or where its weights lie.
+        With arguments, that of the same network in another precision or storage."""
         description = self.describe()
-        return {key: description[key] for key in ("format", *_SPEC_KEYS)}
+        identity = {key: description[key] for key in ("format", *_SPEC_KEYS)}
+        return identity | variant(precision or self.precision, storage or self.storage)
 
     def load(self, device: str | torch.device = "cpu") -> GridNetwork:
         if not self.needs_images:
@@ -121,8 +146,10 @@ class Backbone:
         """The grids of RGB pictures, computed on `device` and returned on the CPU, like the cache's."""
         network = self.load(device)
         pixels = torch.from_numpy(np.stack([self.pixels(image) for image in images])).to(device)
-        with torch.no_grad(), torch.autocast(pixels.device.type, enabled=False):
+        with torch.no_grad(), arithmetic(pixels.device, self.precision):
             grids = network(pixels).cpu()
+        if self.storage == INT8:
+            grids = dequantise(*quantise(grids))
         return GridBatch(grids.flatten(1, 2), shape=(grids.shape[1], grids.shape[2]))
 
     def recall(self, cache_dir: Path) -> None:
@@ -133,8 +160,11 @@ class Backbone:
                 self._description = note
 
     def remember(self, cache_dir: Path) -> None:
-        if not self._is_pinned and read_note(path := self._note_path(cache_dir)) != self.describe():
-            write_note(path, self.describe())
+        if self._is_pinned:
+            return
+        note = {key: value for key, value in self.describe().items() if key not in ("precision", "storage")}
+        if read_note(path := self._note_path(cache_dir)) != note:
+            write_note(path, note)
 
     def digest_of_lost_files(self) -> str | None:
         """For a checkpoint whose imported files are gone: their digest, by which the cache still has them."""
@@ -165,7 +195,8 @@ class Backbone:
 
     def _load_named(self) -> GridNetwork:
         spec, source = specs.resolve(self.name, self.size, self.layer, self.weights)
-        network = build_network(spec, None if source == RANDOM else specs.weights_file(source))
+        weights = None if source == RANDOM else specs.weights_file(source)
+        network = build_network(spec, weights)
         self._description = {
             "format": FORMAT,
             "name": self.name,
@@ -174,21 +205,21 @@ class Backbone:
             "shape": list(network.shape),
             "channels": network.channels,
         }
+        if weights is not None and specs.repository_of(source):
+            self._description["commit"] = hub.commit_of(weights)
         return network
 
     def _load_pinned(self) -> GridNetwork:
         description = self.describe()
         spec = NetworkSpec(**{key: description[key] for key in _SPEC_KEYS})
-        if spec.digest == RANDOM:
-            return build_network(spec, None)
-        path = specs.weights_file(str(description["source"]))
-        if (found := digest_file(path)) != spec.digest:
-            raise VQAError(
-                f"{path} is not the {self.name} that this model was trained on: its SHA-256 begins {found}, "
-                f"not {spec.digest}. Give the original weights' file or folder."
-            )
-        return build_network(spec, path)
+        return build_network(spec, None if spec.digest == RANDOM else specs.described_weights(description))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process loads the network for itself, and must get the same weights."""
         return self.__dict__ | {"_network": None, "_is_pinned": self._description is not None}
+
+
+def variant(precision: str, storage: str) -> dict[str, str]:
+    """What these add to an identity. Float32 and float16 add nothing, so older stores keep their names."""
+    added = {"precision": precision, "storage": storage}
+    return {key: value for key, value in added.items() if value not in (AUTO, FLOAT32, FLOAT16)}

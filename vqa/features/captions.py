@@ -11,9 +11,8 @@ from tqdm import tqdm
 
 from vqa.errors import VQAError
 from vqa.features import specs
-from vqa.features.cache.digests import digest_file
-from vqa.features.networks import quiet_transformers
-from vqa.features.text_model import cached_array
+from vqa.features.precision import arithmetic
+from vqa.features.text_model import LOADING_ERRORS, cached_array, load_text_network
 
 CAPTION = "a photo of a {}."
 LENGTH = 64  # SigLIP was trained on captions padded to this, and reads the last position
@@ -34,7 +33,7 @@ class TextTower:
     """Built from `Backbone.describe()`. Loads on first use, and runs on `device`, which may be set later."""
 
     def __init__(self, backbone: Mapping[str, Any], device: str | torch.device = "cpu") -> None:
-        self.source = str(backbone["source"])
+        self.backbone = dict(backbone)
         self.digest = backbone["digest"]
         self.device = device
 
@@ -47,7 +46,7 @@ class TextTower:
         )
         chunks = tqdm(tokens["input_ids"].split(CHUNK), "Reading answers", leave=False, delay=2)
         model.to(self.device)
-        with torch.no_grad():
+        with torch.no_grad(), arithmetic(torch.device(self.device)):
             pooled = torch.cat([model(input_ids=chunk.to(self.device)).pooler_output for chunk in chunks])
         return torch.nn.functional.normalize(pooled, dim=-1).half().cpu().numpy()
 
@@ -58,17 +57,13 @@ class TextTower:
     def _loaded(self) -> tuple[Any, Any]:
         from transformers import SiglipTextModel, SiglipTokenizer
 
-        weights = specs.weights_file(self.source)
-        if digest_file(weights) != self.digest:
-            raise VQAError(f"{weights} is not the backbone that this model was trained on.")
-        on_hub = self.source.startswith(specs.HUB)
-        place = self.source.removeprefix(specs.HUB) if on_hub else weights.parent
+        folder = specs.described_weights(self.backbone).parent
+        repository = specs.repository_of(str(self.backbone["source"]))
         try:
-            with quiet_transformers(), torch.random.fork_rng(devices=[]):
-                model = SiglipTextModel.from_pretrained(place, use_safetensors=True, dtype=torch.float32)
-                return SiglipTokenizer.from_pretrained(place), model.eval()
-        except (OSError, ValueError, TypeError) as error:
+            return load_text_network(SiglipTokenizer, SiglipTextModel, folder, repository)
+        except LOADING_ERRORS as error:
+            reason = str(error).partition("\n")[0]
             raise VQAError(
-                f"Cannot load the text tower and tokeniser at {place}: {str(error).splitlines()[0]}\n"
+                f"Cannot load the text tower and tokeniser at {repository or folder}: {reason}\n"
                 "Give the model's whole folder, or train with model.grounding=false."
             ) from None

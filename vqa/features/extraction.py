@@ -12,10 +12,12 @@ from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.features.cache.digests import digest_bytes, digest_files
 from vqa.features.cache.grids import Grids
+from vqa.features.cache.shards import FLOAT16
 from vqa.features.cache.store import Store, in_units
 from vqa.features.extractor import Extractor, device_kind, extract_on_devices, grid_bytes, own_gpu
 from vqa.features.images import open_image
-from vqa.features.importing.imported import import_features, match_images, open_imported
+from vqa.features.importing.imported import import_features, match_images, open_imported, space_to_import
+from vqa.features.variants import candidate_stores, choose_store, convert_from_float16
 from vqa.files import replacing
 
 _LISTED = 20  # bad images named in a message
@@ -51,13 +53,31 @@ def prepare_grids(
     return store.grids({image: keys[image] for image in images if image not in problems}, list(problems))
 
 
+def space_needed(backbone: Backbone, images: int, cache_dir: Path) -> int:
+    """The bytes that the grids of that many pictures take, less what their store holds already.
+
+    It needs no picture, and so cannot tell if the store holds another data set's; extraction checks again.
+    Unless the cache has a note of the grids' shape, it loads the network.
+    """
+    if not backbone.needs_images:
+        return space_to_import(backbone, open_imported(backbone, cache_dir))
+    backbone.recall(cache_dir)
+    backbone.remember(cache_dir)
+    held = max(store.size_on_disk() for store in candidate_stores(backbone, cache_dir).values())
+    return max(0, images * grid_bytes(backbone) - held)
+
+
 def verify_grids(backbone: Backbone, cache_dir: Path, repair: bool = False) -> int:
-    """Check every byte of a backbone's shards. `repair` deletes the damaged ones, so that the next
-    `prepare_grids` extracts their images again. Returns their number."""
+    """Check every byte of the shards that a backbone may read. `repair` deletes the damaged ones, so that
+    the next `prepare_grids` extracts their images again. Returns their number."""
     if not backbone.needs_images:
         return open_imported(backbone, cache_dir).verify(repair)
     backbone.recall(cache_dir)
-    return Store(cache_dir, backbone.identity()).verify(repair)
+    return sum(
+        store.verify(repair)
+        for storage in dict.fromkeys([backbone.storage, FLOAT16])
+        for store in candidate_stores(backbone, cache_dir, storage).values()
+    )
 
 
 def _extract(
@@ -84,7 +104,8 @@ def _extract(
         raise _bad_images(problems, len(images), cache_dir)
 
     backbone.recall(cache_dir)
-    store = Store(cache_dir, backbone.identity()).refresh()
+    store = choose_store(backbone, paths, cache_dir, accelerator)
+    convert_from_float16(backbone, store, paths, cache_dir)
     unreadable: dict[str, str] = {}
     # Corrupt files come to light as they are extracted. If the run is to be refused anyway, only look.
     if problems and not skip:
@@ -142,7 +163,7 @@ def _fill(
     needed = len(missing) * grid_bytes(backbone)
     store.require_space(needed)
     print(
-        f"Extracting {backbone.name} features of {len(missing):,} images: "
+        f"Extracting {backbone.name} features ({backbone.precision}) of {len(missing):,} images: "
         f"{in_units(needed)} in {store.folder}",
         file=sys.stderr,
     )

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import sys
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,16 +19,29 @@ from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.features.cache import store as stores
 from vqa.features.cache.digests import digest_file
-from vqa.features.cache.shards import VALUE_TYPE, write_shard
+from vqa.features.cache.shards import region_bytes, write_shard
 from vqa.features.cache.store import Claim, Store
 from vqa.features.images import open_image
+from vqa.features.precision import arithmetic
 
 _POLL_SECONDS = 0.2
+_MOST_DECODERS = 32
 
 
 def grid_bytes(backbone: Backbone) -> int:
     description = backbone.describe()
-    return math.prod(description["shape"]) * description["channels"] * VALUE_TYPE.itemsize
+    return math.prod(description["shape"]) * region_bytes(description["channels"], backbone.storage)
+
+
+def images_per_shard(backbone: Backbone) -> int:
+    return max(1, min(stores.SHARD_IMAGES, stores.SHARD_BYTES // grid_bytes(backbone)))
+
+
+def available_cores() -> int:
+    """Those that this job may use: under Slurm or `taskset`, fewer than the machine has."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def device_kind(accelerator: str) -> str:
@@ -77,29 +91,39 @@ def batch_size_on(device: torch.device) -> int:
     return 8 if device.type == "cpu" else 64
 
 
+def background_writes_on(device: torch.device) -> int:
+    """How many shards may be on their way to disk while the next is encoded. A CPU would gain nothing."""
+    return 0 if device.type == "cpu" else 4
+
+
 class Extractor:
     """One process's share of the work: claim a shard's worth of images, decode, encode, write, repeat."""
 
     def __init__(
         self, backbone: Backbone, store: Store, paths: Mapping[str, Path], device: torch.device
     ) -> None:
-        self.backbone, self.store, self.paths, self.device = backbone, store, paths, device
+        self.backbone = backbone
+        self.store = store
+        self.paths = paths
+        self.device = device
+        self.batch_size = batch_size_on(device)  # halved whenever the device runs out of memory
         self.network = backbone.load(device)
         self.unreadable: dict[str, str] = {}
 
     def run(self, processes: int = 1, quiet: bool = False) -> dict[str, str]:
         """Returns once every image is stored, by whichever process, or known to be unreadable."""
-        by_size = max(1, stores.SHARD_BYTES // grid_bytes(self.backbone))
-        limit = min(stores.SHARD_IMAGES, by_size, math.ceil(len(self.paths) / processes))
-        threads = max(1, min(32, (os.cpu_count() or 1) // processes))
+        limit = min(images_per_shard(self.backbone), math.ceil(len(self.paths) / processes))
+        threads = max(1, min(_MOST_DECODERS, available_cores() // processes))
         with (
             tqdm(
                 total=len(self.paths), desc="Extracting", unit="image", smoothing=0.05, disable=quiet
             ) as bar,
             ThreadPoolExecutor(threads) as decoders,
-            ThreadPoolExecutor(1) as writer,
+            ThreadPoolExecutor(background_writes_on(self.device) + 1) as writers,
         ):
-            self.bar, self.decoders, self.writer = bar, decoders, writer
+            self.bar = bar
+            self.decoders = decoders
+            self.writers = writers
             while queue := deque(k for k in self.paths if k not in self.store and k not in self.unreadable):
                 bar.update(len(self.paths) - len(queue) - bar.n)  # counts what other processes have done
                 if not self._drain(queue, limit):
@@ -110,45 +134,67 @@ class Extractor:
 
     def _drain(self, queue: deque[str], limit: int) -> bool:
         """Extract all of `queue` that no one else has claimed. Returns whether there was any."""
-        writing: Future[None] | None = None
+        writing: deque[Future[None]] = deque()
+        has_claimed = False
         while queue:
             waiting = len(queue)
             if (claim := self.store.claim(queue, limit)) is None:
                 break
+            has_claimed = True
             self.bar.update(waiting - len(queue) - len(claim.keys))
             try:
-                keys, grids = self._encode(claim.keys)
-                if writing:
-                    writing.result()
+                keys, grids = self._encode(claim)
             except BaseException:
                 self.store.release(claim)
                 raise
-            writing = self.writer.submit(self._write, claim, keys, grids)
-            if self.device.type == "cpu":  # only a GPU gains by going on during the write
-                writing.result()
-        if writing:
-            writing.result()
-        return writing is not None
+            writing.append(self.writers.submit(self._write, claim, keys, grids))
+            if len(writing) > background_writes_on(self.device):
+                writing.popleft().result()
+        for write in writing:
+            write.result()
+        return has_claimed
 
-    def _encode(self, claimed: list[str]) -> tuple[list[str], list[np.ndarray]]:
-        decoded = self.decoders.map(self._decode, claimed)
-        step, on_gpu = batch_size_on(self.device), self.device.type == "cuda"
+    def _encode(self, claim: Claim) -> tuple[list[str], list[np.ndarray]]:
+        decoded = self.decoders.map(self._decode, claim.keys)
+        step = self.batch_size
         keys: list[str] = []
         batches: list[torch.Tensor] = []
-        for start in range(0, len(claimed), step):
-            wanted = claimed[start : start + step]
+        for start in range(0, len(claim.keys), step):
+            wanted = claim.keys[start : start + step]
             good = {key: pixels for key in wanted if (pixels := next(decoded)) is not None}
-            if good:
-                arrays = list(good.values())
-                batch = torch.empty(len(arrays), *arrays[0].shape, dtype=torch.uint8, pin_memory=on_gpu)
-                np.stack(arrays, out=batch.numpy())
-                grids = self.network(batch.to(self.device, non_blocking=on_gpu)).flatten(1, 2)
-                batches.append(grids.to("cpu", non_blocking=on_gpu))
-                keys += good
+            batches += self._forward_what_fits(list(good.values()))
+            keys += good
+            claim.renew()
             self.bar.update(len(wanted))
-        if on_gpu:
+        if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
         return keys, [grid for batch in batches for grid in batch.numpy()]
+
+    def _forward_what_fits(self, pictures: list[np.ndarray]) -> list[torch.Tensor]:
+        batches = []
+        while part := pictures[: self.batch_size]:
+            try:
+                batches.append(self._forward(part))
+            except torch.OutOfMemoryError:
+                if len(part) == 1:
+                    raise VQAError(
+                        f"{self.device} has too little free memory to run {self.backbone.name} on one "
+                        "picture. Free some, or choose a smaller backbone.size."
+                    ) from None
+                self.batch_size = len(part) // 2
+                tqdm.write(f"Out of memory: going on with {self.batch_size} images a batch.", sys.stderr)
+            else:
+                pictures = pictures[len(part) :]
+        return batches
+
+    def _forward(self, pictures: list[np.ndarray]) -> torch.Tensor:
+        """[pictures, regions, channels] on the host. From a GPU, it is filled once that has caught up."""
+        on_gpu = self.device.type == "cuda"
+        batch = torch.empty(len(pictures), *pictures[0].shape, dtype=torch.uint8, pin_memory=on_gpu)
+        np.stack(pictures, out=batch.numpy())
+        with arithmetic(self.device, self.backbone.precision):
+            grids = self.network(batch.to(self.device, non_blocking=on_gpu))
+        return grids.flatten(1, 2).to("cpu", non_blocking=on_gpu)
 
     def _decode(self, key: str) -> np.ndarray | None:
         path = self.paths[key]

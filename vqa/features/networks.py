@@ -48,7 +48,7 @@ class GridNetwork(nn.Module):
         # The permutation keeps channels last in memory, where convolutions are fastest.
         grids = self.trunk(((pixels - self.mean) / self.std).permute(0, 3, 1, 2))
         largest = torch.finfo(torch.float16).max
-        return grids.clamp(-largest, largest).to(torch.float16).contiguous()
+        return grids.to(torch.float16).clamp(-largest, largest).contiguous()
 
 
 def build_network(spec: NetworkSpec, weights: Path | None) -> GridNetwork:

@@ -2,12 +2,13 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from vqa.errors import VQAError
+from vqa.features import hub
 from vqa.features.cache.digests import digest_file
 
 RANDOM = "random"
@@ -113,36 +114,37 @@ def weights_file(source: str) -> Path:
     return found
 
 
+def described_weights(description: Mapping[str, Any]) -> Path:
+    """The very file that a description was made from, whatever its publisher has done since."""
+    source = str(description["source"])
+    if repository := repository_of(source):
+        for path in hub.versions(repository, description.get("commit"), WEIGHT_FILES):
+            if digest_file(path) == description["digest"]:
+                return path
+    path = weights_file(source)
+    if (found := digest_file(path)) != description["digest"]:
+        earlier = f", or their commit as {source.partition('@')[0]}@COMMIT" if repository else ""
+        raise VQAError(
+            f"{path} is not the {description['name']} that this model was trained on: its SHA-256 begins "
+            f"{found}, not {description['digest']}. Give the original weights' file or folder{earlier}."
+        )
+    return path
+
+
+def repository_of(source: str) -> str | None:
+    return source.removeprefix(HUB) if source.startswith(HUB) else None
+
+
 def _folder_of(path: Path) -> Path:
     return path if path.is_dir() else path.parent
 
 
 def _find(source: str, *names: str) -> Path | None:
-    """The first of these files that a folder or a hub repository has. A downloaded one needs no network."""
-    if not source.startswith(HUB):
-        folder = _folder_of(Path(source).expanduser())
-        return next((folder / name for name in names if (folder / name).is_file()), None)
-
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    repository, _, revision = source.removeprefix(HUB).partition("@")
-    for name in names:
-        try:
-            cached = try_to_load_from_cache(repository, name, revision=revision or None)
-            if cached is None:
-                return Path(hf_hub_download(repository, name, revision=revision or None))
-            if isinstance(cached, str):  # anything else marks a file known not to exist
-                return Path(cached)
-        except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
-            cause = error if hasattr(error, "response") else error.__cause__ or error
-            if getattr(getattr(cause, "response", None), "status_code", None) == HTTPStatus.NOT_FOUND:
-                continue
-            reason = str(cause).strip().partition("\n")[0]
-            raise VQAError(
-                f"Cannot get {name} of {repository} from the Hugging Face hub: {reason}\n"
-                "Check the name and the connection, or download the weights and give backbone.weights=PATH."
-            ) from error
-    return None
+    """The first of these files that a folder or a hub repository has."""
+    if (repository := repository_of(source)) is not None:
+        return hub.find(repository, names)
+    folder = _folder_of(Path(source).expanduser())
+    return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
 def _read_config(source: str, name: str) -> dict[str, Any]:

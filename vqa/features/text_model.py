@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,15 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from vqa.errors import VQAError
+from vqa.features import hub
 from vqa.features.networks import quiet_transformers
+from vqa.features.precision import arithmetic
 from vqa.files import replacing
 from vqa.text import tokenize
 
 CHUNK = 256  # texts a forward pass
 CACHE_VERSION = 1  # raise it when `tokenize` or the pooling gives other values
+LOADING_ERRORS = (OSError, ValueError, TypeError, RuntimeError)  # transformers' and sentencepiece's
 
 
 class TextModel:
@@ -31,17 +34,28 @@ class TextModel:
         self.name = name
         self.digest = digest
         self.device = device
+        self.commit: str | None = None  # the hub's, at which it had these weights
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Any], weights: str | None = None) -> "TextModel":
+        """The text model that a checkpoint was trained with. `weights` says where it is now."""
+        model = cls(str(weights or description["name"]), description["digest"])
+        if not weights:
+            model.commit = description.get("commit")
+        return model
 
     def describe(self, cache_dir: Path) -> dict[str, Any]:
-        """Its name, digest and width. A hub model's are kept in the cache, so later jobs need no network."""
+        """Its name, digest and width. A hub model's are cached with its commit: later jobs load nothing."""
         note = cache_dir / "text" / f"{hashlib.sha256(self.name.encode()).hexdigest()[:16]}.json"
         if Path(self.name).exists():
             return self._description(str(Path(self.name).resolve()))
         if not note.exists():
-            description = self._description(self.name)
+            description = self._description(self.name) | {"commit": self.commit}
             with replacing(note) as temporary:
                 temporary.write_text(json.dumps(description), encoding="utf-8")
-        return json.loads(note.read_text(encoding="utf-8"))
+        description = json.loads(note.read_text(encoding="utf-8"))
+        self.commit = description.get("commit")
+        return description
 
     def word_states(self, questions: Sequence[Sequence[str]]) -> np.ndarray:
         """[all the questions' words in a row, width]. A word's state is the mean of its pieces'."""
@@ -102,7 +116,8 @@ class TextModel:
             return_tensors="pt",
         )
         inputs = {name: tensor.to(self.device) for name, tensor in encoding.items()}
-        return model.to(self.device)(**inputs).last_hidden_state, encoding
+        with arithmetic(torch.device(self.device)):
+            return model.to(self.device)(**inputs).last_hidden_state, encoding
 
     def _description(self, name: str) -> dict[str, Any]:
         _, model, digest = self._loaded
@@ -112,28 +127,64 @@ class TextModel:
     def _loaded(self) -> tuple[Any, Any, str]:
         from transformers import AutoModel, AutoTokenizer
 
+        repository = None if Path(self.name).exists() else self.name
+        reason = "it has no config.json"
         try:
-            tokenizer = AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
-            with quiet_transformers(), torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(
-                    0
-                )  # a layer that the file lacks must not alter the digest
-                model = AutoModel.from_pretrained(
-                    self.name, trust_remote_code=False, use_safetensors=True, dtype=torch.float32
-                )
-        except (OSError, ValueError) as error:
-            raise VQAError(
-                f"Cannot load the text model {self.name}: {str(error).splitlines()[0]}\n"
-                "Name a Hugging Face encoder with safetensors weights, or a folder that holds one."
-            ) from None
-        digest = hashlib.sha256()
-        for _, weights in sorted(model.named_parameters()):
-            digest.update(weights.detach().numpy().tobytes())
-        if self.digest not in (None, digest.hexdigest()):
-            raise VQAError(
-                f"{self.name} does not have the weights that the checkpoint or cache was made with."
-            )
-        return tokenizer, model.eval(), digest.hexdigest()
+            for config in self._configs(repository):
+                tokenizer, model = load_text_network(AutoTokenizer, AutoModel, config.parent, repository)
+                digest = _digest_parameters(model)
+                if self.digest in (None, digest):
+                    self.commit = hub.commit_of(config)
+                    return tokenizer, model, digest
+                reason = "it does not have the weights that the checkpoint or cache was made with"
+        except hub.HubError as error:
+            reason = error.reason
+        except LOADING_ERRORS as error:
+            reason = str(error).partition("\n")[0]
+        raise VQAError(
+            f"Cannot load the text model {self.name}: {reason}\n"
+            "Name a Hugging Face encoder with safetensors weights (OWNER/NAME@COMMIT for an earlier "
+            "version), or a folder that holds one."
+        )
+
+    def _configs(self, repository: str | None) -> Iterator[Path]:
+        if repository is None:
+            return iter([Path(self.name, "config.json")])
+        return hub.versions(repository, self.commit, ["config.json"])
+
+
+def _digest_parameters(model: torch.nn.Module) -> str:
+    digest = hashlib.sha256()
+    for _, weights in sorted(model.named_parameters()):
+        digest.update(weights.detach().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def load_text_network(
+    tokenizer_class: Any, model_class: Any, folder: Path, repository: str | None = None
+) -> tuple[Any, Any]:
+    """A tokeniser and its float32 model. If `folder` is a snapshot of `repository`, and lacks some of
+    their files, the rest of that commit is downloaded."""
+    try:
+        return _from_pretrained(tokenizer_class, model_class, str(folder))
+    except LOADING_ERRORS:
+        if repository is None:
+            raise
+    return _from_pretrained(tokenizer_class, model_class, repository.partition("@")[0], folder.name)
+
+
+def _from_pretrained(
+    tokenizer_class: Any, model_class: Any, place: str, revision: str = "main"
+) -> tuple[Any, Any]:
+    with quiet_transformers(), torch.random.fork_rng(devices=[]):
+        tokenizer = tokenizer_class.from_pretrained(place, revision=revision, trust_remote_code=False)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes of missing files
+            raise ValueError("its tokeniser's files are missing")
+        torch.default_generator.manual_seed(0)  # a layer that the file lacks must not alter the digest
+        model = model_class.from_pretrained(
+            place, revision=revision, trust_remote_code=False, use_safetensors=True, dtype=torch.float32
+        )
+    return tokenizer, model.eval()
 
 
 def cached_array(key: list[Any], cache_dir: Path, compute: Callable[[], np.ndarray]) -> np.ndarray:

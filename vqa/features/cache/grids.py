@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vqa.features.cache.quantisation import dequantise
 from vqa.features.cache.shards import DamagedShard, Shard
 
 Allocator = Callable[..., Tensor]  # called as `torch.empty` is: (shape, dtype=)
@@ -82,4 +83,5 @@ class Grids:
 
     def to_batch(self, stored: Mapping[str, Tensor]) -> GridBatch:
         """From what `read_stored` gave, on whichever device it is now."""
-        return GridBatch(stored["values"], stored.get("mask"), self.shape, stored.get("boxes"))
+        values = dequantise(stored["values"], stored["scales"]) if "scales" in stored else stored["values"]
+        return GridBatch(values, stored.get("mask"), self.shape, stored.get("boxes"))

@@ -1,9 +1,11 @@
 """One backbone's folder of shards: what it holds, who is adding what, and whether it is sound."""
 
+import contextlib
 import shutil
+import socket
 import uuid
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -20,12 +22,16 @@ from vqa.features.cache.shards import DamagedShard, Shard, is_intact, open_shard
 
 SHARD_IMAGES = 256  # a shard ends at whichever of these two comes first
 SHARD_BYTES = 256 * 2**20
+LEASE_SECONDS = 120  # for which another machine's claim stands after its last sign of life
 _HEADROOM = 1.02  # for HDF5's own records
 
 
 @dataclass
 class Claim:
-    """Images that one process has undertaken to extract. Its lock dies with the process."""
+    """Images that one process has undertaken to extract. Its lock dies with the process.
+
+    Some file systems keep locks to one machine, so other machines also go by the file's time.
+    """
 
     keys: list[str]
     path: Path
@@ -35,11 +41,15 @@ class Claim:
     def partial(self) -> Path:
         return self.path.with_suffix(".partial")
 
+    def renew(self) -> None:
+        self.path.touch()
+
 
 class Store:
     def __init__(self, cache_dir: Path, made_by: Mapping[str, Any]) -> None:
         self.made_by = dict(made_by)
-        label = "".join(letter for letter in made_by["architecture"] if letter.isalnum() or letter == "_")
+        name = "".join(letter for letter in made_by["architecture"] if letter.isalnum() or letter == "_")
+        label = "-".join([name, *(made_by[key] for key in ("precision", "storage") if key in made_by)])
         self.folder = cache_dir.absolute() / "features" / f"{label}-{digest_value(self.made_by)[:16]}"
         self._work = self.folder / "in-progress"
         self._shards: dict[str, Shard] = {}
@@ -83,6 +93,16 @@ class Store:
         self._work.mkdir(parents=True, exist_ok=True)
         return FileLock(self._work / "store.lock")
 
+    @contextlib.contextmanager
+    def writing_alone(self) -> Iterator[Path]:
+        """For work that is not worth sharing out: other jobs wait. Gives a name for unfinished shards."""
+        with self.lock():
+            for path in self._work.glob("*.alone"):
+                if not self._is_leased(path):
+                    path.unlink(missing_ok=True)  # left by a kill
+            self.refresh()
+            yield self._new_path(".alone")
+
     def claim(self, queue: deque[str], limit: int) -> Claim | None:
         """Take up to `limit` keys off `queue` that are neither stored nor claimed by a live process."""
         with self.lock():
@@ -95,7 +115,7 @@ class Store:
                     keys.append(key)
             if not keys:
                 return None
-            path = self._work / f"{uuid.uuid4().hex}.claim"
+            path = self._new_path(".claim")
             lock = FileLock(path.with_suffix(".lock"), thread_local=False)  # the writer's thread releases it
             path.write_text("\n".join(keys), encoding="utf-8")
             lock.acquire()
@@ -132,14 +152,38 @@ class Store:
         """The keys that live processes have claimed. Clears away what dead ones left."""
         keys: set[str] = set()
         for path in list(self._work.glob("*.claim")):
-            try:
-                with FileLock(path.with_suffix(".lock"), timeout=0):
-                    pass
-            except Timeout:
-                keys.update(path.read_text(encoding="utf-8").split())
+            if self._is_leased(path) or _is_locked(path.with_suffix(".lock")):
+                with contextlib.suppress(FileNotFoundError):  # released from another machine just now
+                    keys.update(path.read_text(encoding="utf-8").split())
             else:
                 _discard(path)
         return keys
+
+    def _new_path(self, suffix: str) -> Path:
+        return self._work / f"{uuid.uuid4().hex}{_machine_tag()}{suffix}"
+
+    def _is_leased(self, path: Path) -> bool:
+        """Whether the file is another machine's, and was touched so lately that its owner may be alive."""
+        if "@" not in path.stem or path.stem.endswith(_machine_tag()):
+            return False
+        clock = self._work / "clock"  # the file server's time: the machines' own clocks may differ
+        clock.touch()
+        try:
+            return clock.stat().st_mtime - path.stat().st_mtime < LEASE_SECONDS
+        except FileNotFoundError:
+            return False
+
+
+def _machine_tag() -> str:
+    return f"@{digest_value(socket.gethostname())[:8]}"
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with FileLock(path, timeout=0):
+            return False
+    except Timeout:
+        return True
 
 
 def _discard(claim: Path) -> None:

@@ -11,10 +11,10 @@ from typing import Any
 from tqdm import tqdm
 
 from vqa.errors import VQAError
-from vqa.features.backbone import FORMAT, IMPORTED, Backbone
+from vqa.features.backbone import FORMAT, IMPORTED, Backbone, variant
 from vqa.features.cache import store as stores
 from vqa.features.cache.digests import digest_files, digest_value, read_note
-from vqa.features.cache.shards import write_shard
+from vqa.features.cache.shards import INT8, write_shard
 from vqa.features.cache.store import Store, in_units
 from vqa.features.importing.foreign import Features, list_files, read_features, stored_size
 from vqa.files import replacing
@@ -32,15 +32,24 @@ def open_imported(backbone: Backbone, cache_dir: Path) -> Store:
                 raise failure
         # A file of one image is matched by its name, so names count too.
         digest = digest_value(sorted(zip((file.name for file in files), digests, strict=True)))
-    return Store(cache_dir, {"format": FORMAT, "architecture": IMPORTED, "digest": digest})
+    made_by = {"format": FORMAT, "architecture": IMPORTED, "digest": digest}
+    return Store(cache_dir, made_by | variant(backbone.precision, backbone.storage))
+
+
+def space_to_import(backbone: Backbone, store: Store) -> int:
+    """About how many bytes `store` has still to take of the backbone's files."""
+    if (store.folder / _CONTENTS).exists():
+        return 0
+    as_float16 = sum(map(stored_size, list_files(backbone.files)))
+    return max(0, as_float16 // (2 if backbone.storage == INT8 else 1) - store.size_on_disk())
 
 
 def import_features(backbone: Backbone, cache_dir: Path) -> tuple[Store, dict[str, str]]:
     """The filled store, and the key of each name in the backbone's files."""
     store = open_imported(backbone, cache_dir)
     if (contents := _finished(store)) is None:
-        with store.lock():  # a second job waits here, and then finds the work done
-            contents = _finished(store) or _copy(list_files(backbone.files), store)
+        with store.writing_alone() as partial:  # a second job waits here, and then finds the work done
+            contents = _finished(store) or _copy(backbone, store, partial)
     backbone.describe_imported(store.made_by["digest"], contents["channels"])
     return store, contents["keys"]
 
@@ -51,8 +60,10 @@ def _finished(store: Store) -> dict[str, Any] | None:
     return contents if contents and all(key in store for key in contents["keys"].values()) else None
 
 
-def _copy(files: Sequence[Path], store: Store) -> dict[str, Any]:
-    needed = max(0, sum(map(stored_size, files)) - store.size_on_disk())
+def _copy(backbone: Backbone, store: Store, partial: Path) -> dict[str, Any]:
+    files = list_files(backbone.files)
+    (store.folder / _CONTENTS).unlink(missing_ok=True)  # if it is there, some of its shards are not
+    needed = space_to_import(backbone, store)
     store.require_space(needed)
     print(f"Importing features: about {in_units(needed)} in {store.folder}", file=sys.stderr)
     keys: dict[str, str] = {}
@@ -65,10 +76,10 @@ def _copy(files: Sequence[Path], store: Store) -> dict[str, Any]:
             pending.append(features)
             size += features.values.nbytes
         if len(pending) == stores.SHARD_IMAGES or size >= stores.SHARD_BYTES:
-            _write(store, pending, keys)
+            _write(store, pending, keys, partial)
             pending, size = [], 0
     if pending:
-        _write(store, pending, keys)
+        _write(store, pending, keys, partial)
     if not keys:
         raise VQAError(f"{files[0]} holds no features.")
     contents = {"format": FORMAT, "channels": channels, "keys": keys}
@@ -78,7 +89,7 @@ def _copy(files: Sequence[Path], store: Store) -> dict[str, Any]:
     return contents
 
 
-def _write(store: Store, images: Sequence[Features], keys: Mapping[str, str]) -> None:
+def _write(store: Store, images: Sequence[Features], keys: Mapping[str, str], partial: Path) -> None:
     write_shard(
         store.folder,
         store.made_by,
@@ -86,7 +97,7 @@ def _write(store: Store, images: Sequence[Features], keys: Mapping[str, str]) ->
         [image.values for image in images],
         images[0].shape,
         [image.boxes for image in images if image.boxes is not None] or None,
-        partial=store.folder / "import.partial",  # one name, so a retry replaces what a kill left
+        partial=partial,
     )
 
 
