@@ -15,36 +15,58 @@ from benchmarks.figures import Figure, number
 from benchmarks.training import MODELS
 from benchmarks.workloads import Bench
 from vqa.answerer import Answerer
+from vqa.features.backbone import Backbone
 from vqa.features.extraction import prepare_grids
 from vqa.features.extractor import batch_size_on
+from vqa.features.precision import BFLOAT16, FLOAT32, arithmetic, has_native_bf16
 
 BACKBONES = [("dinov2_small", 196, 64), ("resnet50", 448, 16)]  # name, size, images a round on a CPU
 GPU_IMAGES = 1536
 
 
 def extraction(bench: Bench) -> Iterator[Figure]:
-    """From JPEG files to finished shards, against the network alone on a batch that is on the device."""
+    """From JPEG files to finished shards: in float32 against the network alone on a batch that is on the
+    device, and in bf16 against float32."""
+    is_native = has_native_bf16(bench.device)
     for name, size, count in BACKBONES[:1] if bench.quick else BACKBONES:
-        step, backbone = batch_size_on(bench.device), bench.backbone(name, size)
-        count = step if bench.quick else GPU_IMAGES if bench.on_gpu else count
+        backbone = bench.backbone(name, size)
+        count = batch_size_on(bench.device) if bench.quick else GPU_IMAGES if bench.on_gpu else count
         images = {path.name: path for path in _photographs(bench, count)}
-        side = backbone.describe()["size"]
-        pixels = torch.randn(step, side, side, 3, device=bench.device).permute(0, 3, 1, 2)
-        bare, whole = [], []
-        for _ in range(2):  # in turns, so that both meet the same machine; the better round of each counts
-            trunk = backbone.load(bench.device).trunk
+        bare = in_float32 = in_bf16 = 0.0
+        for _ in range(2):  # in turns, so that all meet the same machine; the better round of each counts
+            bare = max(bare, _bare_rate(bench, backbone, count))
+            in_float32 = max(in_float32, _extraction_rate(bench, backbone, images, FLOAT32))
+            if is_native and not bench.quick:
+                in_bf16 = max(in_bf16, _extraction_rate(bench, backbone, images, BFLOAT16))
+        what = f"Extraction, {backbone.name}"
+        detail = f"{number(in_float32)} and {number(bare)} images/s"
+        if not is_native:
+            detail += "; bf16 is untried, as this device lacks it"
+        yield Figure(f"{what}: against the bare network", 100 * in_float32 / bare, "%", detail, at_least=90)
+        if in_bf16:
+            detail = f"{number(in_bf16)} and {number(in_float32)} images/s"
+            yield Figure(f"{what}: bf16 against float32", in_bf16 / in_float32, "x", detail, at_least=1.9)
+
+
+def _bare_rate(bench: Bench, backbone: Backbone, count: int) -> float:
+    step = batch_size_on(bench.device)
+    side = backbone.describe()["size"]
+    pixels = torch.randn(step, side, side, 3, device=bench.device).permute(0, 3, 1, 2)
+    trunk = backbone.load(bench.device).trunk
+    with arithmetic(bench.device, FLOAT32):
+        trunk(pixels)
+        began = bench.clock()
+        for _ in range(count // step):
             trunk(pixels)
-            began = bench.clock()
-            for _ in range(count // step):
-                trunk(pixels)
-            bare.append(count / (bench.clock() - began))
-            with tempfile.TemporaryDirectory(dir=bench.folder) as cache:
-                began = bench.clock()
-                prepare_grids(backbone, images, Path(cache), accelerator=bench.device.type)
-                whole.append(count / (bench.clock() - began))
-        detail = f"{number(max(whole))} and {number(max(bare))} images/s"
-        what = f"Extraction, {backbone.name}: against the bare network"
-        yield Figure(what, 100 * max(whole) / max(bare), "%", detail, at_least=90)
+    return count / (bench.clock() - began)
+
+
+def _extraction_rate(bench: Bench, backbone: Backbone, images: dict[str, Path], precision: str) -> float:
+    backbone.precision = precision
+    with tempfile.TemporaryDirectory(dir=bench.folder) as cache:
+        began = bench.clock()
+        prepare_grids(backbone, images, Path(cache), accelerator=bench.device.type)
+        return len(images) / (bench.clock() - began)
 
 
 def latency(bench: Bench) -> Iterator[Figure]:

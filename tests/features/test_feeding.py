@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import torch
 
+import benchmarks.feeding
+from benchmarks.workloads import Bench
 from vqa.features.cache import feeding
 from vqa.features.cache.feeding import GridFeeder
 from vqa.features.cache.shards import write_shard
@@ -106,3 +108,8 @@ def test_threads_that_read_at_once_do_not_share_a_buffer(grids):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(check, np.random.default_rng(0).integers(0, IMAGES, (40, 3))))
+
+
+def test_the_benchmark_measures_it(tmp_path):
+    (figure,) = benchmarks.feeding.feeding(Bench(tmp_path, tmp_path, quick=True, device=CPU))
+    assert figure.value > 0
