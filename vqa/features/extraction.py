@@ -13,7 +13,7 @@ from vqa.features.backbone import Backbone
 from vqa.features.cache.digests import digest_bytes, digest_files
 from vqa.features.cache.grids import Grids
 from vqa.features.cache.shards import FLOAT16
-from vqa.features.cache.store import Store, in_units
+from vqa.features.cache.store import Store
 from vqa.features.extractor import Extractor, device_kind, extract_on_devices, grid_bytes, own_gpu
 from vqa.features.images import open_image
 from vqa.features.importing.imported import import_features, match_images, open_imported, space_to_import
@@ -160,13 +160,8 @@ def _fill(
         if kind == "cuda"
         else torch.device(kind)
     )
-    needed = len(missing) * grid_bytes(backbone)
-    store.require_space(needed)
-    print(
-        f"Extracting {backbone.name} features ({backbone.precision}) of {len(missing):,} images: "
-        f"{in_units(needed)} in {store.folder}",
-        file=sys.stderr,
-    )
+    work = f"Extracting {backbone.name} features ({backbone.precision}) of {len(missing):,} images"
+    store.announce(work, len(missing) * grid_bytes(backbone))
     if len(indices) > 1:
         extract_on_devices(kind, indices, backbone, missing, cache_dir)
     if _has_work(store.refresh(), missing, unreadable):

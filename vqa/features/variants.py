@@ -1,6 +1,5 @@
 """One network's stores, which differ in precision and storage: which to use, and one from another."""
 
-import sys
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from tqdm import tqdm
 
 from vqa.features.backbone import Backbone
 from vqa.features.cache.shards import FLOAT16, write_shard
-from vqa.features.cache.store import Store, in_units
+from vqa.features.cache.store import Store
 from vqa.features.extractor import device_kind, grid_bytes, images_per_shard
 from vqa.features.precision import AUTO, BFLOAT16, FLOAT32, has_native_bf16
 
@@ -52,13 +51,8 @@ def convert_from_float16(backbone: Backbone, store: Store, keys: Collection[str]
         wanted = [key for key in keys if key in source and key not in store]
         if not wanted:  # another job has done it meanwhile
             return
-        needed = len(wanted) * grid_bytes(backbone)
-        store.require_space(needed)
-        print(
-            f"Converting the features of {len(wanted):,} images from {source.folder}: "
-            f"{in_units(needed)} in {store.folder}",
-            file=sys.stderr,
-        )
+        work = f"Converting the features of {len(wanted):,} images from {source.folder}"
+        store.announce(work, len(wanted) * grid_bytes(backbone))
         grids = source.grids({key: key for key in wanted})
         step = images_per_shard(backbone)
         for start in tqdm(range(0, len(wanted), step), "Converting", unit="shard", delay=2):

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import socket
+import sys
 import uuid
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -80,14 +81,17 @@ class Store:
     def size_on_disk(self) -> int:
         return sum(path.stat().st_size for path in self._paths())
 
-    def require_space(self, needed: int) -> None:
+    def announce(self, work: str, needed: int) -> None:
+        """Says what is about to be written, or refuses it if the disk is too small."""
         self.folder.mkdir(parents=True, exist_ok=True)
         free = shutil.disk_usage(self.folder).free
         if free < needed * _HEADROOM:
             raise VQAError(
                 f"These features need {in_units(needed * _HEADROOM)}, and {self.folder} has {in_units(free)} "
-                "free. Make room, set cache_dir= to a larger disk, or choose a smaller backbone.size."
+                "free. Make room, set cache_dir= to a larger disk, pass backbone.storage=int8, or choose a "
+                "smaller backbone.size."
             )
+        print(f"{work}: {in_units(needed)} in {self.folder}", file=sys.stderr)
 
     def lock(self) -> BaseFileLock:
         self._work.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from vqa.features.backbone import FORMAT, IMPORTED, Backbone, variant
 from vqa.features.cache import store as stores
 from vqa.features.cache.digests import digest_files, digest_value, read_note
 from vqa.features.cache.shards import INT8, write_shard
-from vqa.features.cache.store import Store, in_units
+from vqa.features.cache.store import Store
 from vqa.features.importing.foreign import Features, list_files, read_features, stored_size
 from vqa.files import replacing
 
@@ -63,9 +62,7 @@ def _finished(store: Store) -> dict[str, Any] | None:
 def _copy(backbone: Backbone, store: Store, partial: Path) -> dict[str, Any]:
     files = list_files(backbone.files)
     (store.folder / _CONTENTS).unlink(missing_ok=True)  # if it is there, some of its shards are not
-    needed = space_to_import(backbone, store)
-    store.require_space(needed)
-    print(f"Importing features: about {in_units(needed)} in {store.folder}", file=sys.stderr)
+    store.announce("Importing features", space_to_import(backbone, store))
     keys: dict[str, str] = {}
     pending: list[Features] = []
     size = channels = 0
