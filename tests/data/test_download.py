@@ -1,19 +1,25 @@
 """Downloads, from a server on the loopback address that stands in for every official host."""
 
+import errno
 import hashlib
 import io
+import random
 import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from tests.data.loopback import serving, zipped
 from tests.data.official_files import build, write, write_all
-from vqa.data import coco, download, vqa_challenge
-from vqa.data.download import Source
+from vqa.data import coco, vqa_challenge
+from vqa.data.download import Source, fetching, transfer
+from vqa.data.download.space import Need, check_space
 from vqa.errors import VQAError
+
+NOISE = random.Random(0).randbytes(10_000)
 
 
 @pytest.fixture
@@ -37,10 +43,18 @@ def tarred(entries):
     return buffer.getvalue()
 
 
-def fetch(host, data_dir, name, digest=None):
+def fetch(host, data_dir, name, digest=None, download=True):
     source = Source(host.url + name, data_dir / "set", digest)
     wanted = source.folder / ("images" if source.is_archive else name)
-    download.require("The set", data_dir, lambda: {wanted: source}, download=True)
+    fetching.require("The set", data_dir, lambda: {} if wanted.exists() else {wanted: source}, download)
+
+
+def set_free_space(monkeypatch, free):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
+
+
+def coco_name(part, number):
+    return f"{part}/COCO_{part}_{number:012d}.jpg"
 
 
 def files_under(folder):
@@ -60,13 +74,14 @@ def origin(host, tmp_path_factory, monkeypatch):
 
     host.files |= {path.name: path.read_bytes() for path in (root / "daquar").iterdir()}
     host.files |= {
-        "nyu_depth_images.tar": tarred({"nyu_depth_images/image1.png": b"x"}),
+        "nyu_depth_images.tar": tarred({f"nyu_depth_images/image{n}.png": b"x" for n in range(1, 25)}),
         "cocoqa-2015-05-17.zip": pack("cocoqa", "*/*"),
         "dataset_v7w_telling.zip": pack("visual7w", "*"),
-        "visual7w_images.zip": zipped({"images/v7w_1.jpg": b"x"}),
+        "visual7w_images.zip": zipped({f"images/v7w_{n}.jpg": b"x" for n in range(1, 10)}),
     }
-    for part in ("train2014", "val2014", "test2015"):
-        host.files[f"{part}.zip"] = body = zipped({f"{part}/COCO_{part}_000000000001.jpg": b"x"})
+    for part, first in {"train2014": 1, "val2014": 101, "test2015": 201}.items():
+        pictures = {coco_name(part, number): b"picture" for number in range(first, first + 20)}
+        host.files[f"{part}.zip"] = body = zipped(pictures)
         monkeypatch.setitem(coco.DIGESTS, part, f"md5:{hashlib.md5(body).hexdigest()}")
     for archive in vqa_challenge.SHA256:
         kind, part = archive.lower().split("_")[-2:]
@@ -102,12 +117,10 @@ def test_without_the_flag_the_files_and_addresses_are_listed(host, tmp_path):
     assert not (tmp_path / "none").exists()
 
 
-def test_the_size_comes_before_the_progress_bar(host, tmp_path, capsys):
+def test_the_size_is_said_first(host, tmp_path, capsys):
     host.files["q.txt"] = b"x" * 2500
     fetch(host, tmp_path, "q.txt")
-    printed = capsys.readouterr().err
-    assert printed.startswith("Downloading 2.50kB")
-    assert "100%" in printed
+    assert capsys.readouterr().err.startswith("Downloading 2.50kB")
 
 
 def test_a_host_need_not_state_the_size(host, tmp_path, capsys):
@@ -119,32 +132,193 @@ def test_a_host_need_not_state_the_size(host, tmp_path, capsys):
 
 def test_too_little_disk_is_refused_before_any_transfer(host, tmp_path, monkeypatch):
     host.files["q.txt"] = b"x" * 2500
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=3000))
+    set_free_space(monkeypatch, 3000)
     with pytest.raises(VQAError, match=r"needs 5\.00kB"):
         fetch(host, tmp_path, "q.txt")
     assert not host.fetched
 
 
+def test_both_disks_are_said_and_checked_before_any_transfer(host, origin, tmp_path, monkeypatch, capsys):
+    dataset = build("vqa", tmp_path / "data")
+
+    def check():
+        dataset.check_room(["train", "val"], True, tmp_path / "cache", lambda pictures: pictures * 1000)
+
+    set_free_space(monkeypatch, 123_287_000)
+    with pytest.raises(VQAError, match=r"kB in .*\(data_dir\) and 123MB in .*\(cache_dir\), but"):
+        check()
+    set_free_space(monkeypatch, 130_000_000)
+    check()
+    assert f"(data_dir) and 123MB in {tmp_path / 'cache'} (cache_dir)" in capsys.readouterr().err
+    assert (host.fetched, list(tmp_path.iterdir())) == ([], [])
+
+    dataset.require(["train"], images=True, download=True)
+    check()
+    assert "40.5MB" in capsys.readouterr().err
+    dataset.require(["val"], images=True, download=True)
+    capsys.readouterr()
+    set_free_space(monkeypatch, 0)
+    check()
+    assert capsys.readouterr().err == ""
+
+
+def test_needs_on_different_disks_do_not_add_up(tmp_path, monkeypatch):
+    other = Path("/dev")
+    if not other.is_dir() or other.stat().st_dev == tmp_path.stat().st_dev:
+        pytest.skip("needs a second file system")
+    set_free_space(monkeypatch, 100)
+    check_space([Need("data_dir", tmp_path, 60), Need("cache_dir", other / "cache", 60)])
+    with pytest.raises(VQAError, match="set cache_dir=DIR to"):
+        check_space([Need("data_dir", tmp_path, 60), Need("cache_dir", other / "cache", 101)])
+
+
 @pytest.mark.parametrize(
-    ("name", "states_size", "reason"),
-    [("q.txt", True, "broke|bytes arrived"), ("a.zip", False, "damaged"), ("a.tar", False, "damaged")],
+    ("name", "keys", "splits", "count"),
+    [
+        ("vqa", {}, ["train", "val", "val1"], 123_287),
+        ("vqa", {"train_on": "train+val", "halves": True}, ["train"], 103_035),
+        ("vqa2", {}, ["test", "test-dev"], 81_434),
+        ("visual7w", {"with_vqa": True}, ["train"], 14_366 + 123_287),
+    ],
 )
-def test_a_broken_transfer_leaves_nothing_and_can_be_repeated(host, tmp_path, name, states_size, reason):
-    entries = {"images/1.jpg": b"x", "images/2.jpg": b"x" * 5000}
-    host.files = {"q.txt": b"x" * 5000, "a.zip": zipped(entries), "a.tar": tarred(entries)}
-    host.cut_at, host.states_size = 3000, states_size
-    with pytest.raises(VQAError, match=reason):
+def test_pictures_are_counted_once_and_with_no_files(tmp_path, name, keys, splits, count):
+    assert build(name, tmp_path, **keys).count_images(splits) == count
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["daquar", "daquar_reduced", "cocoqa", "easy_vqa"])
+def test_the_counts_are_those_of_the_real_files(shared, name):
+    keys = {"single_answer": False} if name.startswith("daquar") else {}
+    dataset = build(name, shared / "data/full", **keys)
+    for split in dataset.splits:
+        assert dataset.count_images([split]) == len({example.image for example in dataset.read(split)})
+
+
+def test_a_transfer_goes_on_for_as_long_as_it_gets_further(host, tmp_path):
+    host.files["q.txt"] = NOISE
+    host.cut_at = 2000
+    host.statuses = [503, None, None, 503]  # the first two are for the size
+    fetch(host, tmp_path, "q.txt", f"md5:{hashlib.md5(NOISE).hexdigest()}")
+    assert (tmp_path / "set/q.txt").read_bytes() == NOISE
+    assert host.sent == len(NOISE)
+
+
+@pytest.fixture
+def interrupted(host, tmp_path):
+    """A run that gave up at 90% of q.txt."""
+    host.files["q.txt"] = NOISE
+    host.cut_at = 9000
+    host.statuses = [None, None, 503, 503]
+    with pytest.raises(VQAError, match=r"503.*9,000 bytes that arrived are kept"):
+        fetch(host, tmp_path, "q.txt")
+    assert not (tmp_path / "set/q.txt").exists()
+    host.cut_at = None
+    host.sent = 0
+
+
+def test_the_next_run_fetches_only_the_rest(host, interrupted, tmp_path, monkeypatch):
+    set_free_space(monkeypatch, 11_000)
+    fetch(host, tmp_path, "q.txt")
+    assert (tmp_path / "set/q.txt").read_bytes() == NOISE
+    assert (host.sent, files_under(tmp_path)) == (1000, ["set/q.txt"])
+
+
+@pytest.mark.parametrize("change", ["another file", "no ranges", "range refused"])
+def test_a_part_that_cannot_be_continued_is_replaced(host, interrupted, tmp_path, change):
+    if change == "another file":
+        host.files["q.txt"] = NOISE[::-1]
+        host.modified = "Wed, 11 Jul 2018 09:00:00 GMT"
+    host.knows_ranges = change != "no ranges"
+    host.statuses = [None, 416] if change == "range refused" else []
+    fetch(host, tmp_path, "q.txt")
+    assert (tmp_path / "set/q.txt").read_bytes() == host.files["q.txt"]
+
+
+def test_a_host_that_always_drops_at_one_place_is_given_up(host, tmp_path):
+    host.files["q.txt"] = NOISE
+    host.cut_at = 3000
+    host.knows_ranges = False
+    with pytest.raises(VQAError, match="broke"):
+        fetch(host, tmp_path, "q.txt")
+    assert len(host.fetched) == 1 + len(transfer.PAUSES)
+
+
+@pytest.mark.parametrize(("name", "pack"), [("a.zip", zipped), ("a.tar", tarred)])
+def test_an_archive_that_was_cut_unnoticed_leaves_nothing(host, tmp_path, name, pack):
+    host.files[name] = pack({"images/1.jpg": b"x", "images/2.jpg": NOISE})
+    host.cut_at = 3000
+    host.states_size = False
+    with pytest.raises(VQAError, match="damaged"):
         fetch(host, tmp_path, name)
     assert files_under(tmp_path) == []
-    host.cut_at = None
-    fetch(host, tmp_path, name)
-    assert files_under(tmp_path / "set") == ([name] if name == "q.txt" else list(entries))
 
 
-def test_what_a_killed_job_left_is_not_used(host, tmp_path):
-    write(tmp_path / "set/.download/whole/images/half.jpg", "")
-    write(tmp_path / "set/.download/part", "another archive")
-    (tmp_path / "set/images").mkdir()
+def test_an_archive_is_kept_until_it_is_unpacked(host, tmp_path, monkeypatch):
+    def over_quota(*_):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    host.files["a.zip"] = zipped({"images/1.jpg": b"x"})
+    with monkeypatch.context() as patch, pytest.raises(VQAError, match="quota"):
+        patch.setattr(shutil, "copyfileobj", over_quota)
+        fetch(host, tmp_path, "a.zip")
+    fetch(host, tmp_path, "a.zip")
+    assert (host.fetched, files_under(tmp_path)) == (["a.zip"], ["set/images/1.jpg"])
+
+
+@pytest.mark.parametrize("place", ["set/a.zip", "a.zip"])
+@pytest.mark.parametrize("download", [True, False])
+def test_the_users_archive_is_used_and_never_deleted(host, tmp_path, place, download):
+    host.statuses = [500]
+    whole = zipped({"images/1.jpg": NOISE})
+    archive = write(tmp_path / place, "")
+    archive.write_bytes(whole[:5000])
+    with pytest.raises(VQAError, match=r"Cannot unpack .*a\.zip.*incomplete"):
+        fetch(host, tmp_path, "a.zip", download=download)
+    assert files_under(tmp_path) == [place]
+    archive.write_bytes(whole)
+    fetch(host, tmp_path, "a.zip", download=download)
+    assert files_under(tmp_path) == [place, "set/images/1.jpg"]
+    assert host.statuses == [500]  # no request came
+
+
+def test_a_stray_file_is_not_the_pictures(host, origin):
+    write(origin / "coco/train2014/readme.txt", "")
+    with pytest.raises(VQAError, match=r"train2014\.zip"):
+        build("vqa", origin).require(["train"], images=True, download=False)
+    elsewhere = write(origin / "coco/images" / coco_name("train2014", 1), "picture")
+    assert build("vqa", origin).image_path("coco/train2014/1") == elsewhere
+
+
+@pytest.mark.parametrize("parent", ["coco", "vqa/Images/mscoco"])
+def test_half_an_unzip_is_named_and_completed_where_it_lies(host, origin, caplog, parent):
+    edited = write(origin / parent / coco_name("train2014", 1), "mine")
+    cut = write(origin / parent / coco_name("train2014", 2), "pic")
+    with caplog.at_level("INFO"):
+        build("vqa", origin).require(["train"], images=True, download=False)
+    assert f"{cut.parent} holds 2 of its 82,783 pictures" in caplog.text
+    build("vqa", origin).require(["train"], images=True, download=True)
+    assert (edited.read_bytes(), cut.read_bytes()) == (b"mine", b"picture")
+    assert len(files_under(cut.parent)) == 20
+
+
+def test_a_subset_that_serves_its_questions_is_left_alone(host, origin, tmp_path):
+    for number in range(1, 11):
+        write(tmp_path / "coco" / coco_name("train2014", number), "picture")
+    build("vqa", tmp_path).require(["train"], images=True, download=True)
+    assert host.fetched == ["Questions_Train_mscoco.zip", "Annotations_Train_mscoco.zip"]
+
+
+def test_a_full_folder_is_accepted_without_reading_the_questions(host, origin, monkeypatch):
+    monkeypatch.setitem(coco.PICTURES, "train2014", 1)
+    write(origin / "coco" / coco_name("train2014", 1), "picture")
+    dataset = build("vqa", origin)
+    monkeypatch.setattr(dataset, "read", lambda _: pytest.fail("the questions were read"))
+    dataset.require(["train"], images=True, download=True)
+    assert not host.fetched
+
+
+def test_what_a_killed_job_half_unpacked_is_not_used(host, tmp_path):
+    write(tmp_path / "set/.download/a.zip/unpacked/images/half.jpg", "")
     host.files["a.zip"] = zipped({"images/1.jpg": b"x"})
     fetch(host, tmp_path, "a.zip")
     assert files_under(tmp_path) == ["set/images/1.jpg"]

@@ -1,24 +1,29 @@
 """What the published data sets share: how splits are made of official parts, and how files are found."""
 
 import json
+import logging
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from vqa.data import download as downloads
 from vqa.data.dataset import Dataset
-from vqa.data.download import Source
+from vqa.data.download import Source, fetching
+from vqa.data.download.source import count_pictures, is_present
+from vqa.data.download.space import Need
 from vqa.data.example import Example
 from vqa.data.splitting import hold_out
 from vqa.errors import VQAError
+
+log = logging.getLogger(__name__)
 
 
 class Benchmark(Dataset):
     """A data set whose files have official names and addresses."""
 
     title: str
+    image_counts: ClassVar[dict[str, int]]  # of each official part
 
     def __init__(self, data_dir: Path, train_on: str = "train") -> None:
         check_option("train_on", train_on, ("train", "train+val"))
@@ -42,14 +47,45 @@ class Benchmark(Dataset):
         return list(self.question_sources(split))
 
     def require(self, splits: Sequence[str], images: bool, download: bool) -> None:
-        def needs() -> dict[Path, Source]:
-            paths: dict[Path, Source] = {}
-            for split in splits:
-                self.check_split(split)
-                paths |= self.question_sources(split) | (self.image_sources(split) if images else {})
-            return paths
+        fetching.require(self.title, self.data_dir, lambda: self._missing(splits, images, download), download)
 
-        downloads.require(self.title, self.data_dir, needs, download)
+    def check_room(
+        self, splits: Sequence[str], images: bool, cache_dir: Path, cache_bytes: Callable[[int], int]
+    ) -> None:
+        missing = self._missing(splits, images, download=True)
+        # Pictures that are here may be cached already, and extraction checks for those that are not.
+        arriving = self.count_images(
+            [split for split in splits if missing.keys() & self.image_sources(split)]
+        )
+        cache = Need("cache_dir", cache_dir, cache_bytes(arriving) if arriving else 0)
+        fetching.check_room(missing, self.data_dir, cache)
+
+    def _missing(self, splits: Sequence[str], images: bool, download: bool) -> dict[Path, Source]:
+        missing: dict[Path, Source] = {}
+        folders: dict[Path, Source] = {}
+        for split in splits:
+            self.check_split(split)
+            sources = self.question_sources(split)
+            missing |= {path: source for path, source in sources.items() if not path.is_file()}
+            folders |= self.image_sources(split) if images else {}
+        for folder, source in folders.items():
+            held = count_pictures(folder)
+            if held >= source.pictures:
+                continue
+            if held and not download and not source.on_disk(self.data_dir):  # it may be a chosen subset
+                share = f"{held:,} of its {source.pictures:,} pictures"
+                log.info("%s holds %s. If the questions need more, add download=true.", folder, share)
+            elif not held or not self._serves_questions(folder, splits):
+                missing[folder] = source
+        return missing
+
+    def _serves_questions(self, folder: Path, splits: Sequence[str]) -> bool:
+        """Whether the folder is known to have every picture that is asked about. This reads the questions."""
+        served = [split for split in splits if folder in self.image_sources(split)]
+        if not all(path.is_file() for split in served for path in self.question_sources(split)):
+            return False
+        paths = map(self.image_path, {example.image for split in served for example in self.read(split)})
+        return all(path.is_file() for path in paths if path.parent == folder)
 
     def check_split(self, split: str) -> None:
         if split not in self.splits:
@@ -75,6 +111,12 @@ class TrainTestBenchmark(Benchmark):
         """The official part that holds the split."""
         return "test" if split == "test" else "train"
 
+    def count_images(self, splits: Sequence[str]) -> int:
+        train = self.image_counts["train"]
+        held = 0 if self.trains_on_val else round(self.val_fraction * train)
+        counts = {"train": train - held, "val": held, "test": self.image_counts["test"]}
+        return sum(count for split, count in counts.items() if split in splits)
+
     @abstractmethod
     def read_part(self, part: str) -> list[Example]:
         """All of the official `train` or `test`, with positions as ids."""
@@ -96,7 +138,7 @@ def check_option(key: str, value: object, options: Sequence[object]) -> None:
 
 def locate(*places: Path) -> Path:
     """The first place that holds something; else the first, which is where a download puts it."""
-    return next(filter(downloads.is_present, places), places[0])
+    return next(filter(is_present, places), places[0])
 
 
 @contextmanager

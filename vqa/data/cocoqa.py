@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from sys import intern
+from typing import ClassVar
 
 from vqa.data import coco
 from vqa.data.benchmark import TrainTestBenchmark, locate, parsing, read_lines
@@ -18,6 +19,7 @@ _COCO_PART = {"train": "train2014", "test": "val2014"}
 class CocoQA(TrainTestBenchmark):
     title = "COCO-QA"
     scoring = "wups"
+    image_counts: ClassVar = {"train": 46_293, "test": 22_879}
 
     def __init__(self, data_dir: Path, train_on: str = "train", val_fraction: float = 0.1) -> None:
         super().__init__(data_dir, train_on, val_fraction)

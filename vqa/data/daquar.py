@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import ClassVar
 
 from vqa.data.benchmark import TrainTestBenchmark, check_option, parsing, read_lines
 from vqa.data.download import Source
@@ -22,6 +23,7 @@ _IMAGE_TOKEN = re.compile(r"image\d+")
 class Daquar(TrainTestBenchmark):
     title = "DAQUAR"
     scoring = "wups"
+    image_counts: ClassVar = {"train": 794, "test": 653}
 
     def __init__(
         self, data_dir: Path, train_on: str = "train", val_fraction: float = 0.1, single_answer: bool = True
@@ -39,7 +41,8 @@ class Daquar(TrainTestBenchmark):
         return {self.folder / source.name: source}
 
     def image_sources(self, split: str) -> dict[Path, Source]:
-        return {self.folder / "nyu_depth_images": Source(f"{HOME}nyu_depth_images.tar", self.folder)}
+        source = Source(f"{HOME}nyu_depth_images.tar", self.folder, pictures=1_449)
+        return {self.folder / "nyu_depth_images": source}
 
     def image_path(self, image: str) -> Path:
         png = self.folder / "nyu_depth_images" / f"{image.removeprefix('daquar/')}.png"
@@ -73,6 +76,7 @@ class DaquarReduced(Daquar):
     """The questions about 37 classes of object, with 25 test images."""
 
     title = "DAQUAR-REDUCED"
+    image_counts: ClassVar = {"train": 781, "test": 25}
 
     def url(self, part: str) -> str:
         return REDUCED_MIRROR + ("qa.37.raw.train.txt" if part == "train" else "qa.37.raw.reduced.test.txt")

@@ -1,7 +1,7 @@
 """What a data set must provide: its files, its examples and how they are scored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -38,6 +38,18 @@ class Dataset(ABC):
 
     def require(self, splits: Sequence[str], images: bool, download: bool) -> None:  # noqa: B027
         """Fetch what is missing if `download`, else raise a `VQAError` that says how to get it."""
+
+    def count_images(self, splits: Sequence[str]) -> int | None:
+        """How many pictures the splits have as published, with no file on disk. None if that is unknown."""
+        return None
+
+    def check_room(  # noqa: B027
+        self, splits: Sequence[str], images: bool, cache_dir: Path, cache_bytes: Callable[[int], int]
+    ) -> None:
+        """Before a download, say what disk it needs and raise a `VQAError` if that is too much.
+
+        `cache_bytes` gives what the features of so many pictures will take in `cache_dir`.
+        """
 
     def use_cache(self, cache_dir: Path) -> None:  # noqa: B027
         """Told, before anything is read, where it may keep what it derives from its files."""

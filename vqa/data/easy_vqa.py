@@ -2,6 +2,7 @@
 
 from importlib.resources import files
 from pathlib import Path
+from typing import ClassVar
 
 from vqa.data.benchmark import TrainTestBenchmark, read_json
 from vqa.data.download import Source
@@ -18,6 +19,7 @@ _ANSWER_TYPES = {
 
 class EasyVQA(TrainTestBenchmark):
     title = "easy-VQA"
+    image_counts: ClassVar = {"train": 4_000, "test": 1_000}
 
     def __init__(self, data_dir: Path, train_on: str = "train", val_fraction: float = 0.1) -> None:
         super().__init__(data_dir, train_on, val_fraction)

@@ -1,11 +1,12 @@
 """Visual7W Telling (Zhu et al., 2016): what, where, when, who, why and how, with four candidates each."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from sys import intern
-from typing import Any
+from typing import Any, ClassVar
 
 from vqa.data.benchmark import Benchmark, check_option, locate, parsing, read_json
 from vqa.data.dataset import Task
@@ -21,6 +22,7 @@ IMAGES_URL = "http://vision.stanford.edu/yukezhu/visual7w_images.zip"
 class Visual7W(Benchmark):
     title = "Visual7W"
     scoring = "visual7w"
+    image_counts: ClassVar = {"train": 14_366, "val": 5_678, "test": 8_609}
 
     def __init__(
         self, data_dir: Path, train_on: str = "train", task: Task = "multiple_choice", with_vqa: bool = False
@@ -39,7 +41,12 @@ class Visual7W(Benchmark):
 
     def image_sources(self, split: str) -> dict[Path, Source]:
         borrowed = self.vqa.image_sources(split) if self._borrows(split) else {}
-        return {self.folder / "images": Source(IMAGES_URL, self.folder)} | borrowed
+        return {self.folder / "images": Source(IMAGES_URL, self.folder, pictures=47_300)} | borrowed
+
+    def count_images(self, splits: Sequence[str]) -> int:
+        parts = {part for split in splits for part in self._parts(split)}
+        borrowed = self.vqa.count_images(list(filter(self._borrows, splits)))
+        return sum(self.image_counts[part] for part in parts) + borrowed
 
     def image_path(self, image: str) -> Path:
         if image.startswith("coco/"):
@@ -48,7 +55,7 @@ class Visual7W(Benchmark):
 
     def read(self, split: str) -> list[Example]:
         self.check_split(split)
-        parts = ("train", "val") if split == "train" and self.trains_on_val else (split,)
+        parts = self._parts(split)
         with parsing(path := self._file()):
             images = read_json(path)["images"]
             if unknown := {image["split"] for image in images} - {"train", "val", "test"}:
@@ -62,6 +69,9 @@ class Visual7W(Benchmark):
             if len({example.question_id for example in examples}) != len(examples):
                 raise ValueError("a qa_id is repeated")
         return examples + _respelled(self.vqa.read(split), examples) if self._borrows(split) else examples
+
+    def _parts(self, split: str) -> tuple[str, ...]:
+        return ("train", "val") if split == "train" and self.trains_on_val else (split,)
 
     def _borrows(self, split: str) -> bool:
         return self.with_vqa and split == "train"

@@ -1,8 +1,9 @@
 """The real-image VQA data sets: v1 (Antol et al., 2015) and v2 (Goyal et al., 2017)."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from sys import intern
-from typing import Any
+from typing import Any, ClassVar
 
 from vqa.data import coco
 from vqa.data.benchmark import Benchmark, check_option, locate, parsing, read_json
@@ -35,6 +36,13 @@ class VQA(Benchmark):
     folder_name = "vqa"
     prefix = ""
     tasks: tuple[Task, ...] = ("open_ended", "multiple_choice")
+    image_counts: ClassVar = {
+        "train": coco.PICTURES["train2014"],
+        "val1": coco.PICTURES["val2014"] // 2,
+        "val2": coco.PICTURES["val2014"] // 2,
+        "test": coco.PICTURES["test2015"],
+        "test-dev": 20_288,
+    }
 
     def __init__(
         self, data_dir: Path, train_on: str = "train", task: Task = "open_ended", halves: bool = False
@@ -69,6 +77,14 @@ class VQA(Benchmark):
 
     def image_sources(self, split: str) -> dict[Path, Source]:
         return {k: v for part in self.parts(split) for k, v in self.images.sources(_coco_part(part)).items()}
+
+    def count_images(self, splits: Sequence[str]) -> int:
+        parts = {part for split in splits for part in self.parts(split)}
+        if "val" in parts:
+            parts |= {"val1", "val2"}
+        if "test" in parts:  # which includes it
+            parts.discard("test-dev")
+        return sum(count for part, count in self.image_counts.items() if part in parts)
 
     def image_path(self, image: str) -> Path:
         return self.images.path(image)
@@ -135,6 +151,7 @@ class VQA2(VQA):
     folder_name = "vqa2"
     prefix = "v2_"
     tasks = ("open_ended",)
+    image_counts: ClassVar = VQA.image_counts | {"test-dev": 36_807}
 
 
 def _whole(part: str) -> str:

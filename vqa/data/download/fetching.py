@@ -1,0 +1,151 @@
+"""Getting what a data set lacks: what that takes is said and checked first."""
+
+import contextlib
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from vqa.data.download import transfer
+from vqa.data.download.archives import BadArchive, unpack
+from vqa.data.download.source import Source, count_pictures
+from vqa.data.download.space import Need, check_space, in_units
+from vqa.errors import VQAError
+
+_TEXT_EXPANSION = 20  # an allowance for zipped JSON; photographs do not compress
+
+
+@dataclass(frozen=True)
+class _Step:
+    source: Source
+    origin: Path | transfer.Remote  # a file that is on disk already, or one to download
+    to_download: int  # bytes; a size that the host does not state counts as 0
+    unpacked: int
+
+
+def require(title: str, data_dir: Path, missing: Callable[[], Mapping[Path, Source]], download: bool) -> None:
+    """Get the paths in `missing()`, which is asked again as files arrive."""
+    if not (absent := missing()):
+        return
+    if not download and not all(source.on_disk(data_dir) for source in absent.values()):
+        raise VQAError(
+            f"{title} is missing from {data_dir}:\n{_listing(absent)}\n"
+            "Add download=true to fetch this, or set data_dir=DIR (or VQA_DATA_DIR) to where it is."
+        )
+    try:
+        with _alone_in(data_dir):
+            steps = _plan(missing(), data_dir)
+            _announce(steps, data_dir)
+            check_space([Need("data_dir", data_dir, _peak(steps))])
+            for step in steps:
+                # The questions have come by now, and a part of the pictures may be all that they need.
+                if not step.source.pictures or step.source in missing().values():
+                    _get(step)
+    except OSError as error:
+        raise VQAError(
+            f"Cannot write {title} to {data_dir}: {error.strerror or error}. What was downloaded is kept. "
+            "Make room, or set data_dir to a writable folder."
+        ) from error
+    if absent := missing():
+        raise VQAError(f"The download did not hold what {title} needs. Add by hand:\n{_listing(absent)}")
+
+
+def check_room(missing: Mapping[Path, Source], data_dir: Path, cache: Need) -> None:
+    """Say and check what the missing files and their features will take."""
+    needs = [Need("data_dir", data_dir, _peak(_plan(missing, data_dir))), cache]
+    if needs := [need for need in needs if need.size]:
+        check_space(needs)
+        print(f"Disk needed: {' and '.join(map(str, needs))}.", file=sys.stderr)
+
+
+def _listing(missing: Mapping[Path, Source]) -> str:
+    lines = []
+    for source in dict.fromkeys(missing.values()):
+        lines += [f"  {path}" for path in missing if missing[path] == source]
+        lines.append(f"    from {source.url}" + f", put or unpacked in {source.folder}" * source.is_archive)
+    return "\n".join(lines)
+
+
+@contextlib.contextmanager
+def _alone_in(data_dir: Path) -> Iterator[None]:
+    """The jobs of a sweep all get here at once."""
+    data_dir.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(data_dir / ".download.lock")
+    try:
+        held = lock.acquire(timeout=1)
+    except Timeout:
+        print(f"Waiting for another job's download into {data_dir}.", file=sys.stderr)
+        held = lock.acquire()
+    with held:
+        yield
+
+
+def _plan(missing: Mapping[Path, Source], data_dir: Path) -> list[_Step]:
+    """A step for each source, the questions first."""
+    paths = {source: path for path, source in missing.items()}
+    sources = sorted(paths, key=lambda source: source.pictures > 0)
+    return [_step(source, paths[source], data_dir) for source in sources]
+
+
+def _step(source: Source, path: Path, data_dir: Path) -> _Step:
+    origin = source.on_disk(data_dir) or transfer.look_up(source)
+    if isinstance(origin, Path):
+        size = origin.stat().st_size
+        to_download = 0
+    else:
+        size = origin.size or 0
+        to_download = max(size - origin.arrived(), 0)
+    if source.pictures:
+        unpacked = round(size * (1 - count_pictures(path) / source.pictures))
+    else:
+        unpacked = size * (_TEXT_EXPANSION if source.is_archive else 1)
+    return _Step(source, origin, to_download, unpacked)
+
+
+def _peak(steps: Sequence[_Step]) -> int:
+    """The most disk in use at once: a download is deleted before the next is fetched."""
+    peak = kept = 0
+    for step in steps:
+        kept += step.unpacked
+        peak = max(peak, kept + step.to_download)
+    return peak
+
+
+def _announce(steps: Sequence[_Step], data_dir: Path) -> None:
+    remotes = [step.origin for step in steps if isinstance(step.origin, transfer.Remote)]
+    lines = []
+    if remotes:
+        at_least = "at least " if any(remote.size is None for remote in remotes) else ""
+        total = sum(step.to_download for step in steps)
+        lines.append(f"Downloading {at_least}{in_units(total)} into {data_dir}:")
+    for remote in remotes:
+        size = "size unknown" if remote.size is None else in_units(remote.size)
+        arrived = f", of which {in_units(remote.arrived())} is here" if remote.arrived() else ""
+        lines.append(f"  {remote.source.url} ({size}{arrived})")
+    lines += [f"Unpacking {step.origin}" for step in steps if isinstance(step.origin, Path)]
+    for line in lines:
+        print(line, file=sys.stderr)
+
+
+def _get(step: _Step) -> None:
+    source = step.source
+    file = step.origin if isinstance(step.origin, Path) else transfer.download(step.origin)
+    try:
+        unpack(source, file)
+    except BadArchive as error:
+        _clear_scratch(source)
+        if file == source.downloaded:
+            raise source.failure(str(error)) from error
+        raise VQAError(
+            f"Cannot unpack {file}: {error}. Replace it, or move it away and add download=true."
+        ) from error
+    _clear_scratch(source)
+
+
+def _clear_scratch(source: Source) -> None:
+    shutil.rmtree(source.scratch, ignore_errors=True)
+    with contextlib.suppress(OSError):  # another file's part may be waiting there
+        source.scratch.parent.rmdir()
