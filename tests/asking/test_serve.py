@@ -1,4 +1,5 @@
 import http.client
+import os
 import shutil
 import socket
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ from PIL import Image
 from tests.asking.commands import output, refusal
 from tests.asking.results import MARKUP
 from tests.browser import open_page
+from tests.data.loopback import serving
 from vqa import Answerer
 from vqa.cli import serve
 from vqa.reporting import app
@@ -138,6 +140,18 @@ def test_the_server_is_private(start, plain):
         return connection.getresponse().status
 
     assert (status(), status(Host="localhost:8000"), status(Host="elsewhere.invalid")) == (200, 200, 400)
+
+
+@pytest.mark.slow
+def test_the_page_starts_where_a_proxy_is_set(start, plain, monkeypatch):
+    with serving(monkeypatch) as proxy:  # which finds nothing, as one on another machine would
+        settings = {"http_proxy": proxy.url, "no_proxy": "intranet.invalid"}
+        for name, value in settings.items():
+            monkeypatch.setenv(name, value)
+        _, blocks = start(plain)
+    assert blocks.is_running
+    assert not proxy.fetched
+    assert settings.items() <= os.environ.items()
 
 
 def test_a_taken_port_gets_a_message(plain, capsys):

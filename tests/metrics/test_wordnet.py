@@ -3,6 +3,7 @@ from functools import cache
 import nltk
 import pytest
 
+from tests.data.loopback import serving
 from vqa.data.daquar import Daquar
 from vqa.data.example import Example
 from vqa.errors import VQAError
@@ -17,7 +18,7 @@ def downloads(monkeypatch, tmp_path):
     calls = []
     monkeypatch.setattr(nltk.data, "path", [str(tmp_path)])
     monkeypatch.setattr(nltk, "download", lambda name, **_: calls.append(name))
-    for name in ("_reader", "available"):
+    for name in ("_find_or_fetch", "available"):
         monkeypatch.setattr(wordnet, name, cache(getattr(wordnet, name).__wrapped__))
     return calls
 
@@ -35,6 +36,17 @@ def test_without_wordnet_wups_is_left_out_and_that_is_said_once(downloads, caplo
 def test_without_wordnet_wups_makes_up_no_value(downloads):
     with pytest.raises(VQAError, match=r"nltk\.downloader"):
         wups("aardvark", "zebu", 0.9)
+
+
+def test_nltks_own_reason_is_shown(downloads, monkeypatch, caplog, tmp_path):
+    with serving(monkeypatch) as host:
+        monkeypatch.setenv("http_proxy", host.url)
+        monkeypatch.setenv("no_proxy", "")
+        downloader = nltk.downloader.Downloader(f"{host.url}index.xml", str(tmp_path))
+        monkeypatch.setattr(nltk, "download", downloader.download)
+        (failure,) = [m for m in downloader.incr_download("wordnet") if hasattr(m, "message")]
+        assert not wordnet.available()
+    assert failure.message in caplog.text
 
 
 def test_a_half_downloaded_wordnet_is_fetched_again(downloads, tmp_path):

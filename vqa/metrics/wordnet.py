@@ -11,39 +11,43 @@ from vqa.errors import VQAError
 
 log = logging.getLogger(__name__)
 
-_REMEDY = (
-    "WordNet is not in NLTK_DATA and could not be downloaded. Run `python -m nltk.downloader -d DIR wordnet` "
-    "on a machine with a network, and set NLTK_DATA=DIR."
-)
-
 
 def load() -> Any:
     """NLTK's WordNet reader."""
-    reader = _reader()
+    reader, problem = _find_or_fetch()
     if reader is None:
-        raise VQAError(f"WUPS cannot be computed: {_REMEDY}")
+        raise VQAError(f"WUPS cannot be computed: {_explained(problem)}")
     return reader
 
 
 @cache
 def available() -> bool:
     """Whether WUPS can be computed. The first call of a process warns if not."""
-    if _reader() is None:
-        log.warning("WUPS is left out: %s", _REMEDY)
-    return _reader() is not None
+    reader, problem = _find_or_fetch()
+    if reader is None:
+        log.warning("WUPS is left out: %s", _explained(problem))
+    return reader is not None
+
+
+def _explained(problem: str) -> str:
+    return (
+        f"WordNet is not in NLTK_DATA and could not be downloaded:\n  {problem}\n"
+        "Run `python -m nltk.downloader -d DIR wordnet` on a machine with a network, and set NLTK_DATA=DIR."
+    )
 
 
 @cache
-def _reader() -> Any:
+def _find_or_fetch() -> tuple[Any, str]:
+    """The reader, or None and why."""
     import nltk  # takes a second, and most data sets never need it
 
     if (reader := _open()) is not None:
-        return reader
+        return reader, ""
     try:
-        nltk.download("wordnet", quiet=True, print_error_to=io.StringIO())
-    except (OSError, ValueError, SyntaxError):  # a proxy's page in place of the index is a SyntaxError
-        return None
-    return _open()
+        nltk.download("wordnet", quiet=True, raise_on_error=True, print_error_to=io.StringIO())
+    except (OSError, ValueError, SyntaxError) as error:  # a proxy's page in place of the index: SyntaxError
+        return None, str(error)
+    return _open(), "What NLTK fetched cannot be opened."
 
 
 def _open() -> Any:

@@ -1,6 +1,7 @@
 """The Gradio page behind `vqa-serve`. Users' text goes only into components that show it as plain text."""
 
 import html
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -142,19 +143,35 @@ def launch(app: gr.Blocks, port: int | None = None) -> str:
     # A web site can point its own name at the loopback address; its requests then carry that name.
     local_names_only = Middleware(TrustedHostMiddleware, allowed_hosts=[_LOOPBACK, "localhost"])
     try:
-        _, address, _ = app.launch(
-            server_port=port,
-            max_file_size=MAX_UPLOAD,
-            app_kwargs={"middleware": [local_names_only]},
-            footer_links=[],
-            show_error=True,
-            quiet=True,
-            prevent_thread_lock=True,
-            **private,
-        )
+        with _without_proxy():
+            _, address, _ = app.launch(
+                server_port=port,
+                max_file_size=MAX_UPLOAD,
+                app_kwargs={"middleware": [local_names_only]},
+                footer_links=[],
+                show_error=True,
+                quiet=True,
+                prevent_thread_lock=True,
+                **private,
+            )
     except OSError as error:
         raise VQAError(f"Cannot listen on port {port or 7860}. Choose a free one with --port.") from error
     return address
+
+
+@contextmanager
+def _without_proxy() -> Iterator[None]:
+    """Gradio requests its own page as it starts, and a proxy on another machine cannot reach it."""
+    name = "no_proxy"  # in lower case, which wins over NO_PROXY
+    before = os.environ.get(name)
+    os.environ[name] = "*"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
 
 
 def _file_as_sent(upload: Any) -> str | None:
