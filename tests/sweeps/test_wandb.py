@@ -2,6 +2,9 @@
 
 import json
 import os
+import shlex
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +12,7 @@ from tests.sweeps import toy
 from tests.sweeps.wandb_files import offline_runs
 from vqa.cli import dashboard
 from vqa.errors import VQAError
+from vqa.reporting import wandb_run
 
 OFFLINE = ("logger=wandb", "logger.offline=true")
 MADE_UP_KEY = "0" * 40
@@ -76,3 +80,50 @@ def test_a_refused_key_gets_a_message(wandb_client):
         dashboard.main(["team"])
     with pytest.raises(VQAError, match="could not start a run"):
         toy.main("logger=wandb")
+
+
+@pytest.mark.slow
+def test_the_dashboard_names_the_servers_reason(wandb_client):
+    os.environ["WANDB_API_KEY"] = MADE_UP_KEY
+    for refusal in [(403, "permission denied"), (404, "project not found"), (200, "entity not found")]:
+        wandb_client.refusal = lambda request, reply=refusal: "upsertView" in request["query"] and reply
+        with pytest.raises(SystemExit, match=f"{refusal[1]}\n.*team/vqa must exist"):
+            dashboard.main(["team"])
+
+
+def test_the_dashboard_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb_workspaces", None)
+    with pytest.raises(SystemExit, match=r"pip install .*\[dashboard\]"):
+        dashboard.main(["team"])
+
+
+def online_run(folder, run_id):
+    os.environ["WANDB_API_KEY"] = MADE_UP_KEY
+    folder.mkdir()
+    keys = {"name": "job", "group": None, "config": {}, "project": "vqa", "entity": None, "offline": False}
+    return wandb_run.wandb_run(folder, run_id=run_id, **keys)
+
+
+@pytest.mark.slow
+def test_an_outage_does_not_hold_the_job_and_the_line_to_upload_is_given(wandb_client, monkeypatch, caplog):
+    monkeypatch.setattr(wandb_run, "FINISH_TIMEOUT", 0.2)
+    with online_run(Path("my run"), "abc") as run:
+        wandb_client.status = 503
+        run.log({"train/loss": 1})
+    *command, folder = shlex.split(caplog.messages[-1].partition("later with: ")[2])
+    assert command == ["wandb", "sync"]
+    assert Path(folder).is_absolute() and Path(folder, "run-abc.wandb").is_file()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("status", [409, 410])  # the client retries the first until its time is up
+def test_a_run_that_was_deleted_on_the_site_goes_on_under_a_new_id(wandb_client, caplog, status):
+    def refusal(request):
+        if "upsertBucket" in request.get("query", "") and request["variables"].get("name") == "old":
+            return status, "run old was previously created and deleted; try a new run id"
+
+    os.environ.update(WANDB_INIT_TIMEOUT="2", WANDB_FINISH_TIMEOUT="0.2")
+    wandb_client.refusal = refusal
+    with online_run(Path("run"), "old") as run:
+        assert run.id != "old"
+        assert f"old was deleted on Weights & Biases, so this job goes on as {run.id}" in caplog.text

@@ -56,11 +56,19 @@ def _records(data):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        view = {"id": "1", "name": "nw-abc-v"}
-        answer = {"viewer": {"id": "1", "entity": "team", "username": "user"}, "upsertView": {"view": view}}
-        body = json.dumps({"data": answer}).encode()
-        self.send_response(self.server.status)
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(request)
+        project = {"name": "vqa", "entity": {"name": "team"}}
+        run = {"id": "1", "name": (request.get("variables") or {}).get("name"), "project": project}
+        answer = {
+            "viewer": {"id": "1", "entity": "team", "username": "user"},
+            "upsertView": {"view": {"id": "1", "name": "nw-abc-v"}},
+            "upsertBucket": {"bucket": run},
+            "createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []},
+        }
+        status, message = self.server.refusal(request) or (self.server.status, None)
+        body = json.dumps({"errors": [{"message": message}]} if message else {"data": answer}).encode()
+        self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -73,6 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
 def serve():
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.requests, server.status = [], 200
+        server.refusal = lambda request: None  # or a status and a message
         server.address = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server

@@ -1,6 +1,7 @@
 """vqa-dashboard: add a ready-made view of this project's runs to a W&B project."""
 
 import argparse
+import importlib.util
 import sys
 from collections.abc import Sequence
 
@@ -21,15 +22,23 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--project", default="vqa", help="as logger.project (default: %(default)s)")
     parser.add_argument("--group", help="show only this sweep: the name of its folder")
     arguments = parser.parse_args(argv)
-
-    import wandb
+    if importlib.util.find_spec("wandb_workspaces") is None:
+        sys.exit(
+            'vqa-dashboard needs wandb-workspaces. In a clone of the project, run: pip install ".[dashboard]"'
+        )
 
     from vqa.reporting.wandb_dashboard import build_dashboard
     from vqa.reporting.wandb_run import LOG_IN, logged_in
 
+    dashboard = build_dashboard(arguments.entity, arguments.project, arguments.group)
     try:
         if not logged_in():
             sys.exit(f"{LOG_IN}. A dashboard lives on the server; offline, use vqa-report.")
-        print(build_dashboard(arguments.entity, arguments.project, arguments.group).save().url)
-    except wandb.Error as error:
-        sys.exit(f"Weights & Biases did not save the dashboard: {error}")
+        address = dashboard.save().url
+    except Exception as error:  # the server's refusals come as a private class that is no `wandb.Error`
+        sys.exit(
+            f"Weights & Biases did not save the dashboard: {str(error).strip()}\n"
+            f"The project {arguments.entity}/{arguments.project} must exist, and your login must be able to "
+            "write to it. A first run with logger=wandb creates it."
+        )
+    print(address)

@@ -1,5 +1,8 @@
 """One Weights & Biases run for one job."""
 
+import logging
+import secrets
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +12,9 @@ import wandb
 
 from vqa.errors import VQAError
 
+log = logging.getLogger(__name__)
+
+FINISH_TIMEOUT = 120  # seconds; by default the client waits for ever, and the job holds its GPU
 LOG_IN = "Weights & Biases has no login on this machine. Run `wandb login` or set WANDB_API_KEY"
 
 
@@ -31,17 +37,19 @@ def wandb_run(
 ) -> Iterator[Any]:
     """Starts the run, or continues the one with this id, and closes it however the job ends.
 
+    If the run with this id was deleted on the site, the one that is given has a new `id`.
     Lightning never closes a run, so the next job in the same process would log into this one.
     """
     # WANDB_MODE and `wandb offline` count too.
-    mode: Any = "offline" if offline else wandb.setup().settings.mode
+    users = wandb.setup().settings
+    mode: Any = "offline" if offline else users.mode
     online = mode not in ("offline", "dryrun", "disabled")
     try:
         if online and not logged_in():
             raise VQAError(f"{LOG_IN}, or add logger.offline=true and upload later with `wandb sync`.")
-        run = wandb.init(
+        run = _start(
+            run_id,
             dir=folder,
-            id=run_id,
             name=name,
             group=group,
             config=config,
@@ -49,11 +57,15 @@ def wandb_run(
             entity=entity,
             mode=mode,
             resume="allow" if online else None,
+            settings={
+                "finish_timeout": users.finish_timeout or FINISH_TIMEOUT,
+                "finish_timeout_raises": True,
+            },
         )
     except wandb.Error as error:
         raise VQAError(
             f"Weights & Biases could not start a run: {error}\n"
-            "Check `wandb login` and the logger's keys, or add logger.offline=true."
+            "Mend that, or add logger.offline=true and upload later with `wandb sync`."
         ) from error
     exit_code = 1
     try:
@@ -62,4 +74,24 @@ def wandb_run(
         yield run
         exit_code = 0
     finally:
+        _finish(run, exit_code)
+
+
+def _start(run_id: str, **options: Any) -> Any:
+    try:
+        return wandb.init(id=run_id, **options)
+    except wandb.Error as error:
+        if "previously created and deleted" not in str(error):  # the site gives no other sign
+            raise
+    new_id = secrets.token_hex(6)
+    log.warning("The run %s was deleted on Weights & Biases, so this job goes on as %s.", run_id, new_id)
+    return wandb.init(id=new_id, **options)
+
+
+def _finish(run: Any, exit_code: int) -> None:
+    folder = Path(run.settings.sync_dir).absolute()
+    try:
         run.finish(exit_code=exit_code)
+    except TimeoutError:
+        command = shlex.join(["wandb", "sync", str(folder)])
+        log.warning("Weights & Biases did not take all of the run in time. Upload it later with: %s", command)
