@@ -22,7 +22,7 @@ from vqa.cli.overrides import quote
 
 TRAINING = [
     *("model=memvqa", "data=vqa", "answers=3000", "download=true", "trainer.max_epochs=1"),
-    *("backbone=resnet18", "backbone.weights=random", "backbone.size=32", "backbone.layer=2"),
+    *("backbone=resnet18", "backbone.weights=random", "backbone.size=16", "backbone.layer=1"),
     *("sizes.embedding=8", "sizes.hidden=16", "sizes.attention=8"),
 ]
 
