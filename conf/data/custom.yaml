@@ -2,23 +2,31 @@
 _target_: vqa.data.custom.CustomDataset
 name: custom
 
-questions: null  # one CSV, TSV, JSON, JSON Lines or xlsx table, which is divided into the three splits
-images: null  # the folder that the image column is relative to
+questions: null  # the table that is divided into the three splits: a file, a list, a pattern or a folder
+images: null  # the folder of the pictures, if they are not beside the table or in it
 train: null  # or a table per split, in place of `questions`
 val: null
 test: null
 
-columns:  # the header of each column, where it is not the name on the left
+columns:  # the header of each column, where it is not the name on the left; or item.field; or a position from 0
   image: null
   question: null
   answer: null
   split: null
   group: null
   question_id: null
-  type: null
-  choices: null
+  type: null  # or a list: each column is a breakdown of the scores
+  choices: null  # or a list, with a column for each choice
+  choice: null  # the right choice, where `answer` holds typed answers
+
+where: {}  # data.where.COLUMN=VALUE, or a list of values, keeps only those rows
+splits:  # which values of the split column mean which split, as in data.splits.test=[A,B]
+  train: null
+  val: null
+  test: null
 
 task: open_ended  # or multiple_choice, if every row has choices
+answer_kind: auto  # what an answer cell holds: text, alternatives, set, or index (of a choice, from 0)
 separator: null  # what parts the answers or choices in a cell, if they are not written as a list
 encoding: utf-8
 sheet: null  # needed only if several sheets of a workbook hold questions

@@ -1,12 +1,8 @@
-import unicodedata
-
 import pytest
 import yaml
 
 from tests.custom.tables import write_table
-from vqa.data import custom
 from vqa.data.custom import SPLITS, CustomDataset
-from vqa.data.tables.image_folder import ImageFolder
 from vqa.errors import VQAError
 
 
@@ -133,15 +129,6 @@ def test_a_picture_in_two_splits_is_reported(make, tmp_path, caplog):
     assert "(1 in all): 3.png = 45.png (train, test)" in report(80)
 
 
-def test_a_large_table_is_inspected_only_if_it_is_read(make, monkeypatch, caplog):
-    monkeypatch.setattr(custom, "LARGE_BYTES", 100)
-    dataset = make(questions=records(split=lambda i: "train" if i < 81 else "test"))
-    dataset.require(["train", "val"], images=False, download=False)
-    assert not caplog.text
-    assert sum(sizes(dataset).values()) == 100
-    assert caplog.text.count("40.png") == 1
-
-
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -159,7 +146,7 @@ def test_a_large_table_is_inspected_only_if_it_is_read(make, monkeypatch, caplog
         ({"questions": records(split=lambda i: "holdout")}, "row 2: the split 'holdout' is not"),
         ({"questions": records(group=lambda i: i or "")}, "row 2: 'group' is empty"),
         ({"questions": records(question_id=lambda i: i // 2)}, r"question_id \d+ is also on row"),
-        ({"questions": records(answer=lambda i: "x" * (i % 2))}, r"row \d+: the answer is empty"),
+        ({"questions": records(answer=lambda i: "x" * (i % 4 == 0))}, "75 of 100 rows have no answer"),
         ({"questions": records(image=lambda i: f"https://example.invalid/{i}.png")}, "is an address"),
         ({}, "Add data.images=DIR"),
         ({"images": "gone"}, "gone is not a folder"),
@@ -168,23 +155,3 @@ def test_a_large_table_is_inspected_only_if_it_is_read(make, monkeypatch, caplog
 def test_refusals(make, keys, message):
     with pytest.raises(VQAError, match=message):
         make(**{"questions": records()} | keys).require(["train", "val"], images=True, download=False)
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["a/Röntgen.JPG", "A/röntgen.jpg", "a/Röntgen", "pictures/a/Röntgen.JPG", "C:/me/Pictures/a/Röntgen.jpg"],
-)
-def test_a_picture_is_found_as_people_name_it(tmp_path, name):
-    file = tmp_path / "pictures" / "a" / unicodedata.normalize("NFD", "Röntgen.JPG")
-    file.parent.mkdir(parents=True)
-    file.touch()
-    file.with_suffix(".xml").touch()
-    assert ImageFolder(tmp_path / "pictures").find(name).samefile(file)
-
-
-def test_another_picture_is_never_taken_in_its_place(tmp_path):
-    for name in ("1.png", "1.jpg"):
-        (tmp_path / name).touch()
-    assert ImageFolder(tmp_path).find("test/1.png") == tmp_path / "test/1.png"
-    with pytest.raises(VQAError, match=r"could be 1\.jpg or 1\.png"):
-        ImageFolder(tmp_path).find("1")

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from vqa.errors import VQAError
+from vqa.features import images
 from vqa.features.images import open_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)
@@ -126,6 +127,23 @@ def test_one_channel_arrays():
 def test_other_objects_are_refused(source, message):
     with pytest.raises(VQAError, match=message):
         open_image(source)
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"), [("RGB", "jpg"), ("RGB", "png"), ("RGBA", "png"), ("P", "png"), ("I;16", "tiff")]
+)
+def test_a_large_picture_is_reduced(tmp_path, monkeypatch, mode, suffix):
+    image = Image.linear_gradient("L").convert(mode)
+    whole = reopened(image, tmp_path / f"a.{suffix}")
+    monkeypatch.setattr(images, "LARGE_PIXELS", 128 * 128)
+    np.testing.assert_allclose(open_image(tmp_path / f"a.{suffix}"), whole[2::4, 2::4], atol=3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_no_warning_below_the_limit(tmp_path):
+    (tmp_path / "a.png").write_bytes(png_claiming(13_000)[:60])
+    with pytest.raises(VQAError, match="corrupt"):
+        open_image(tmp_path / "a.png")
 
 
 def encoded(kind):

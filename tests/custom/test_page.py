@@ -152,6 +152,6 @@ def test_bad_pictures_are_listed_together_and_skipped_on_request(rows, capsys):
         run("incomplete.csv", "skip_bad_images=false")
     shown = capsys.readouterr()
     assert "test0.png (train, val)" in shown.out + shown.err
-    assert all(text in shown.err for text in ("2 of 22", "gone.png", "scan.dcm is in DICOM"))
+    assert all(text in shown.err for text in ("2 of 22", "gone.png", "scan.dcm cannot be read as DICOM"))
     scores = support.metrics(run("incomplete.csv"))["val"]
     assert (scores["questions"], scores["skipped_images"]) == (12, 2)

@@ -67,7 +67,7 @@ def test_another_encoding_is_named_not_guessed(tmp_path, encoding):
 
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_answers_keep_their_meaning(tmp_path, suffix):
-    answers = ["2", "2.0", "007", "NA", "None", "null", "nan", "1e3", "Yes ", "a, b", "[unclear]", "#N/A"]
+    answers = ["2", "2.0", "007", "NA", "None", "null", "nan", "1e3", "Yes ", "a, b", "[unclear]"]
     records = [{"image": "007", "question": "q", "answer": answer} for answer in answers]
     examples = read_examples(write_table(tmp_path / f"a.{suffix}", records))
     assert [example.answer for example in examples] == [answer.strip() for answer in answers]
@@ -103,6 +103,12 @@ def test_workbook_values_read_as_shown(tmp_path):
         book.active.cell(row, 3).number_format = number_format
     book.save(tmp_path / "a.xlsx")
     assert [e.answer for e in read_examples(tmp_path / "a.xlsx")] == [shown for *_, shown in cases]
+
+
+def test_an_error_cell_is_no_answer(tmp_path):
+    records = [RECORDS[0] | {"notes": "#DIV/0!"}, RECORDS[1] | {"answer": "#N/A", "notes": ""}]
+    with pytest.raises(VQAError, match="row 3: 'answer' is the error cell #N/A"):
+        read_examples(write_table(tmp_path / "a.xlsx", records))
 
 
 def test_sheets_titles_and_merged_cells(tmp_path):
@@ -179,12 +185,12 @@ REFUSED = {
     "long.csv": (CSV + "c.jpg," + "a " * 600 + ",x", "row 4: .* 600 words"),
     "list.csv": (CSV + "c.jpg,q,\"['a', 'b\"", "row 4: 'answer' is not a well-formed list"),
     "one.csv": ("image,question,answer,choices\na,q,x,x|y", "row 2: .*only one choice.*data.separator"),
-    "letter.csv": ("image,question,answer,choices\na,q,B,['x' 'y']", "row 2: .*'B' is not among the choices"),
+    "letter.csv": ("image,question,answer,choices\na,q,1,['x' 'y']", "row 2: .*'1' is not among.*=index"),
     "empty.csv": ("", "no column 'image'"),
     "only-header.csv": ("image,question,answer\n", "no questions"),
     "broken.jsonl": (LINES + '\n{"image": }', "line 3, column 11: not valid JSON"),
     "gap.jsonl": (LINES + '\n\n{"image": "a"}', "row 4: 'question' is empty"),
-    "nested.json": ('[{"image": {"path": "a"}, "question": "q"}]', "row 1: 'image' has a list or an object"),
+    "nested.json": ('[{"image": {"file": "a"}, "question": "q"}]', "row 1: 'image' has a list or an object"),
     "arrays.json": ('[["a", "q"]]', "row 1: expected an object"),
     "deep.json": ("[" * 200_000, "nested too deeply"),
     "splits.json": (

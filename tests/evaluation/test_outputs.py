@@ -210,7 +210,7 @@ def test_prediction_files_as_other_systems_write_them(tmp_path, text):
         (b"", "no predictions"),
         (b"question_id,answer\n7,yes", "line 1, is not JSON"),
         (b'{"question_id": 7, "answer": "a"}\n{"question_id": 8, "ans', "line 2, is not JSON"),
-        (b'[{"id": 7, "answer": "a"}]', "record 1, has no question_id"),
+        (b'[{"nr": 7, "answer": "a"}]', "record 1, has no question_id"),
         (b'[{"question_id": 7, "answer": ["a", "b"]}]', "record 1, has no answer"),
         (b'[{"question_id": 7, "answer": true}]', "record 1, has no answer"),
         (b'["yes"]', "record 1, is not a record"),

@@ -10,6 +10,7 @@ import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from vqa.metrics.answers import answer_key
 from vqa.text import tokenize
 
 NONE = -1
-VERSION = 1  # raise it whenever a built-in reader, `tokenize` or `parse` would give another result
+VERSION = 2  # raise it whenever a built-in reader, `tokenize` or `parse` would give another result
 _EXAMPLE_FIELDS = [field.name for field in fields(Example)]
 
 
@@ -106,9 +107,14 @@ class SplitCache:
         self.split = split
         self.key = key or scoring_of(dataset).key
         self.digest = _digest(dataset.files(split))
-        identity = [VERSION, _reader_version(dataset, split), self.digest, settings, split, self.key]
-        name = json.dumps(identity, sort_keys=True)
-        self.path = cache_dir / "questions" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.npz"
+        self._settings = settings
+        self._cache_dir = cache_dir
+
+    @cached_property
+    def path(self) -> Path:
+        reader = [VERSION, _reader_version(self.dataset, self.split), self.dataset.fingerprint(self.split)]
+        name = json.dumps([reader, self.digest, self._settings, self.split, self.key], sort_keys=True)
+        return self._cache_dir / "questions" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.npz"
 
     def parsed(self) -> ParsedSplit:
         stored = self._load(exclude="examples")
@@ -123,7 +129,9 @@ class SplitCache:
         rows = map(json.loads, self._load()["examples"].tobytes().splitlines())
 
         def field(value: Any) -> Any:
-            return tuple(shared.setdefault(x, x) for x in value) if type(value) is list else value
+            if type(value) is not list:
+                return value
+            return tuple(field(x) if type(x) is list else shared.setdefault(x, x) for x in value)
 
         return [Example(*map(field, row)) for row in rows]
 

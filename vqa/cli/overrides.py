@@ -12,8 +12,13 @@ from hydra.errors import OverrideParseException
 _TEXT_KEY = re.compile(
     r"data_dir|cache_dir|checkpoint|predictions|resume|init_from|text_model|backbone_weights"
     r"|hydra\.(run|sweep)\.dir|backbone\.(name|weights|file)|logger\.(project|entity|group)"
-    r"|data\.(questions|images|train|val|test|sheet|separator|columns\.\w+)"
+    r"|data\.(questions|images|train|val|test|sheet|separator|columns\.\w+|splits\.\w+|where\..+)"
 )
+# Of those, the keys that also take a list, and the ones that take a list of tables.
+_LIST_KEY = re.compile(r"data\.(columns\.(type|choices)|splits\.\w+|where\..+)")
+_TABLES_KEY = re.compile(r"data\.(questions|train|val|test)")
+_WHERE = re.compile(r"\+{0,2}data\.where\.([^=]+)=(.*)", re.DOTALL)
+_HYDRA_KEY = re.compile(r"([A-Za-z_][\w-]*|[0-9]+)(\.([A-Za-z_][\w-]*|[0-9]+))*", re.ASCII)
 _OVERRIDE = re.compile(r"(\+{0,2})([\w./@]+)=(.*)", re.DOTALL)
 
 
@@ -22,6 +27,10 @@ def as_hydra_overrides(arguments: list[str], backbones: Collection[str]) -> list
     sweeping = bool({"-m", "--multirun"} & set(arguments))
     rewritten = []
     for argument in arguments:
+        if where := _WHERE.fullmatch(argument):  # its keys are the table's, so the config cannot list them
+            key = f"data.where.{_as_key(where[1])}"
+            rewritten.append(f"++{key}={_quoted(key, where[2], sweeping)}")
+            continue
         match = _OVERRIDE.fullmatch(argument)
         if not match:
             rewritten.append(argument)
@@ -44,11 +53,27 @@ def quote(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def _as_key(column: str) -> str:
+    """Headers match whatever their spaces and underscores. `data.where` undoes the other escapes."""
+    column = column.strip().replace(" ", "_")
+    if _HYDRA_KEY.fullmatch(column):
+        return column
+    return re.sub(r"^[0-9-]|[^A-Za-z0-9_-]", lambda match: f"_x{ord(match[0]):02x}_", column)
+
+
+def _is_list(key: str, value: str) -> bool:
+    if not (value.startswith("[") and value.endswith("]")):
+        return False
+    return bool(_LIST_KEY.fullmatch(key) or (_TABLES_KEY.fullmatch(key) and "." in value))
+
+
 def _quoted(key: str, value: str, sweeping: bool) -> str:
     parses = _parses(value)
     if not _TEXT_KEY.fullmatch(key):
         return value if parses or not value or value[0] in "[{'\"" else quote(value)
     exists = bool(value) and len(value) < 1024 and _exists(value)
+    if _is_list(key, value) and not exists:
+        return value if parses else f"[{','.join(quote(item.strip()) for item in value[1:-1].split(','))}]"
     already_quoted = len(value) > 1 and value[0] in "'\"" and value[-1] == value[0]
     is_list = key == "backbone.file" and value.startswith("[") and not exists
     is_plain = re.fullmatch(r"[A-Za-z_/.][A-Za-z0-9_/.:-]*", value) or (

@@ -44,7 +44,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         type=Path,
         nargs="?",
         metavar="FILE",
-        help="CSV, TSV, JSON, JSON Lines or xlsx with the columns image, question and answer",
+        help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx with the columns image, question and answer",
     )
     parser.add_argument("--out", type=Path, required=True, metavar="NEW", help="the checkpoint to write")
     parser.add_argument(
@@ -63,6 +63,12 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     table.add_argument("--encoding", default="utf-8", help="default: utf-8")
     table.add_argument("--sheet", metavar="NAME", help="the workbook's sheet")
     table.add_argument("--separator", metavar="TEXT", help="what parts several answers in one cell")
+    table.add_argument(
+        "--answer-kind",
+        default="auto",
+        metavar="KIND",
+        help="auto (default), text, alternatives, set or index",
+    )
     options = parser.parse_intermixed_args(arguments)
     if not options.file and not options.forget:
         parser.error("give a FILE to teach, or an answer to --forget")
@@ -78,8 +84,10 @@ def _renaming(text: str) -> tuple[str, str]:
 
 def _read_lessons(options: argparse.Namespace) -> list[tuple[Path, str, str]]:
     from vqa.data.custom import read_examples
-    from vqa.data.tables.image_folder import ImageFolder
+    from vqa.data.tables.cell_pictures import CellPictures
+    from vqa.data.tables.pictures import Pictures
 
+    folder = Pictures(options.images, options.file.parent, CellPictures())
     try:
         examples = read_examples(
             options.file,
@@ -87,16 +95,16 @@ def _read_lessons(options: argparse.Namespace) -> list[tuple[Path, str, str]]:
             encoding=options.encoding,
             sheet=options.sheet,
             separator=options.separator,
+            answer_kind=options.answer_kind,
         )
+        pictures = {example.image: folder.find(example.image) for example in examples}
     except VQAError as error:  # its advice names vqa-train's keys, which are flags here
-        advice = str(error).replace("data.columns.", "--column ")
-        raise VQAError(re.sub(r"\bdata\.(encoding|sheet|separator)\b", r"--\1", advice)) from None
+        advice = str(error).replace("data.columns.", "--column ").replace("data.answer_kind", "--answer-kind")
+        raise VQAError(re.sub(r"\bdata\.(images|encoding|sheet|separator)\b", r"--\1", advice)) from None
 
     if unanswered := [f"{example.image}: {example.question}" for example in examples if not example.answer]:
         advice = "Fill them in, or name their column with --column answer=NAME."
         raise VQAError(f"These questions of {options.file} have no answer. {advice}{_listed(unanswered)}")
-    folder = ImageFolder(options.images or options.file.parent)
-    pictures = {example.image: folder.find(example.image) for example in examples}
     if missing := [image for image, path in pictures.items() if not path.is_file()]:
         advice = "Name their folder with --images DIR."
         raise VQAError(f"These pictures are not in {folder.root.absolute()}. {advice}{_listed(missing)}")

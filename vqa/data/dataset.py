@@ -18,6 +18,7 @@ class Dataset(ABC):
 
     scoring: Scoring | str = "exact"  # its own, or the name of a built-in one
     task: Task = "open_ended"
+    ordered_choices = False  # whether `Example.choices` are in their published order, so that B is the second
 
     @property
     @abstractmethod
@@ -41,6 +42,10 @@ class Dataset(ABC):
 
     def use_cache(self, cache_dir: Path) -> None:  # noqa: B027
         """Told, before anything is read, where it may keep what it derives from its files."""
+
+    def fingerprint(self, split: str) -> str:
+        """Stands for whatever `read(split)` depends on beside the settings and `files(split)`."""
+        return ""
 
     def notes(self, split: str) -> dict[str, int]:
         """Counts that `metrics.json` holds beside the split's scores."""

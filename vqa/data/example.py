@@ -15,3 +15,5 @@ class Example:
     choices: tuple[str, ...] = ()  # multiple-choice candidates, verbatim; their order means nothing
     question_type: str | None = None
     answer_type: str | None = None
+    choice: str | None = None  # the one right choice, where `answers` were typed without seeing the choices
+    types: tuple[tuple[str, str], ...] = ()  # (name, label): each name is a further breakdown of the scores

@@ -1,6 +1,6 @@
 """A data set from its settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,4 +22,10 @@ def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Settings that mean the same from any working directory, to be stored in a checkpoint."""
     cls = find_class("data set", settings, Dataset, trust=True)  # type: ignore[type-abstract]
     paths = [key for key in getattr(cls, "path_keys", ()) if settings.get(key) is not None]
-    return {**settings, **{key: str(Path(str(settings[key])).expanduser().absolute()) for key in paths}}
+    return {**settings, **{key: _absolute(settings[key]) for key in paths}}
+
+
+def _absolute(setting: Any) -> str | list[Any]:
+    if isinstance(setting, Sequence) and not isinstance(setting, str):
+        return [_absolute(item) for item in setting]
+    return str(Path(str(setting)).expanduser().absolute())

@@ -10,7 +10,7 @@ from typing import Any
 from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
 from vqa.errors import VQAError
-from vqa.evaluation.matching import match
+from vqa.evaluation.matching import match, with_ids_by_picture, with_letters_as_choices
 from vqa.evaluation.predictions import Prediction, read_predictions
 from vqa.evaluation.scores import Scores, counts_by_key, score
 from vqa.evaluation.submissions import write_submissions
@@ -53,6 +53,9 @@ def score_file(folder: Path, dataset: Dataset, split: str, path: str | Path) -> 
     predictions = [prediction.in_task(dataset.task) for prediction in read_predictions(path)]
     dataset.require([split], images=False, download=False)
     examples = dataset.read(split)
+    predictions = with_ids_by_picture(examples, predictions)
+    if dataset.ordered_choices:
+        predictions = with_letters_as_choices(examples, predictions)
     matching = match(examples, predictions)
     if all(example.answer is None for example in examples):
         verdict = matching.describe() or "exactly its ids"
@@ -123,6 +126,8 @@ def _rows(
                 "question_type": example.question_type,
                 "answer_type": example.answer_type,
             }
+            if example.types:
+                row["types"] = dict(example.types)
         yield row
 
 

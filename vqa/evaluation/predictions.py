@@ -8,8 +8,22 @@ from typing import Any
 
 from vqa.data.dataset import Task
 from vqa.data.example import QuestionId
+from vqa.data.tables import records
+from vqa.data.tables.cells import is_filled
+from vqa.data.tables.columns import Columns, Picker
+from vqa.data.tables.image_folder import has_picture_suffix
 from vqa.errors import VQAError
 
+# What other systems call each field, best first. `id` and `index` could be anything, so they come last.
+_FIELDS = {
+    "question_id": ["question_id", "qa_id", "qid"],
+    "image": ["image", "image_id", "image_name", "img_name", "img_id", "file_name", "image_path"],
+    "other_id": ["id", "index"],
+    "question": ["question", "prompt"],
+    "answer": ["prediction", "answer", "text"],  # beside a `prediction`, `answer` is the truth
+    **{name: [name] for name in ("candidates", "open_ended", "multiple_choice", "confidence")},
+}
+_TABLE_SUFFIXES = (".csv", ".tsv", *records.WORKBOOK_SUFFIXES, *records.PARQUET_SUFFIXES)
 _ANSWER_TYPES = (str, int, float)  # not bool: `true` could be `yes` or `True`
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # NaN is how data frames write a gap
 _FORMATS = 'Give a JSON list, or JSON Lines, of records such as {"question_id": 7, "answer": "yes"}.'
@@ -22,6 +36,8 @@ class Prediction:
     open_ended: str | None = None  # both forms are given where the question has choices
     multiple_choice: str | None = None
     confidence: float | None = None
+    image: str | None = None  # from a file with no ids, where it also stands in for `question_id`
+    question: str | None = None
 
     def in_task(self, task: Task) -> "Prediction":
         """With that task's form as its answer, if it was made for the other task."""
@@ -32,29 +48,58 @@ class Prediction:
 
 
 def read_predictions(path: str | Path) -> list[Prediction]:
-    """Every record, repeats included, of a `predictions.jsonl` or a VQA or Visual7W results file."""
+    """Every record, repeats included, of a `predictions.jsonl`, an official results file or the like."""
     path = Path(path)
+    picker = Picker(Columns(_FIELDS, required=["answer"]))
+    is_table = path.suffix.lower() in _TABLE_SUFFIXES
+    predictions = []
+    for place, record in _table_records(path, picker.columns) if is_table else _json_records(path):
+        if not isinstance(record, dict):
+            raise VQAError(f"{path}, {place}, is not a record. {_FORMATS}")
+        fields = picker.pick(tuple(record), list(record.values()))
+        if (prediction := _prediction(fields, f"{path}, {place}")) is not None:
+            predictions.append(prediction)
+    if not predictions:
+        raise VQAError(f"{path} holds no predictions. {_FORMATS}")
+    return predictions
+
+
+def _table_records(path: Path, columns: Columns) -> Iterator[tuple[str, Any]]:
+    for record in records.read_records(path, columns):
+        values = [value.strip() if isinstance(value, str) else value for value in record.values]
+        if any(map(is_filled, values)) and tuple(record.values) != record.header:
+            cells = {name: value for name, value in zip(record.header, values, strict=False) if value != ""}
+            yield f"row {record.number}", dict.fromkeys(record.header) | cells
+
+
+def _json_records(path: Path) -> Iterator[tuple[str, Any]]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise VQAError(f"Cannot read the predictions in {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise VQAError(f"{path} is not UTF-8 text. Unpack it, or save it as UTF-8.") from error
-    found = (_prediction(record, f"{path}, {place}") for place, record in _records(text, path))
-    predictions = [prediction for prediction in found if prediction is not None]
-    if not predictions:
-        raise VQAError(f"{path} holds no predictions. {_FORMATS}")
-    return predictions
+    # Not splitlines: a string may hold U+2028.
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if len(lines) > 1 and not text.lstrip().startswith("[") and lines[0][1].strip() != "{":
+        return ((f"line {number}", _parse(line, path, first_line=number)) for number, line in lines)
+    document = _parse(text, path, first_line=1) if lines else []
+    return ((f"record {number}", record) for number, record in enumerate(_listed(document), 1))
 
 
-def _records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
-    if text.lstrip().startswith("["):
-        for number, record in enumerate(_parse(text, path, first_line=1), 1):
-            yield f"record {number}", record
-    else:
-        for number, line in enumerate(text.split("\n"), 1):  # not splitlines: a string may hold U+2028
-            if line.strip():
-                yield f"line {number}", _parse(line, path, first_line=number)
+def _listed(document: Any) -> list[Any]:
+    """The records of a list, of an object around one, or of an object keyed by id or picture."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    if {"answer", "candidates"} & Columns(_FIELDS).locate(list(document)).keys():
+        return [document]
+    if lists := [value for value in document.values() if isinstance(value, list)]:
+        return max(lists, key=len)
+    return [
+        {"image" if has_picture_suffix(key) else "question_id": key}
+        | (value if isinstance(value, dict) else {"answer": value})
+        for key, value in document.items()
+    ]
 
 
 def _parse(text: str, path: Path, first_line: int) -> Any:
@@ -65,15 +110,14 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
         raise VQAError(f"{path}, line {line}, is not JSON ({error.msg}). {_FORMATS}") from error
 
 
-def _prediction(record: Any, place: str) -> Prediction | None:
+def _prediction(record: dict[str, Any], place: str) -> Prediction | None:
     """None where the record declines to answer."""
-    if not isinstance(record, dict):
-        raise VQAError(f"{place}, is not a record. {_FORMATS}")
-    question_id = record.get("question_id", record.get("qa_id"))
+    source = next((name for name in ("question_id", "image", "other_id") if name in record), "")
+    question_id = record.get(source)
     if isinstance(question_id, float) and question_id.is_integer():  # as data frames write ids
         question_id = int(question_id)
     if isinstance(question_id, bool) or not isinstance(question_id, int | str):
-        raise VQAError(f"{place}, has no question_id that is a whole number or text. {_FORMATS}")
+        raise VQAError(f"{place}, has no question_id or image that is a whole number or text. {_FORMATS}")
     match record:
         case {"answer": None} | {"candidates": []}:
             return None
@@ -86,4 +130,7 @@ def _prediction(record: Any, place: str) -> Prediction | None:
         return record[key] if isinstance(record.get(key), kind) else None
 
     forms = optional("open_ended", str), optional("multiple_choice", str)
-    return Prediction(question_id, str(answer), *forms, optional("confidence", float))
+    prediction = Prediction(question_id, str(answer), *forms, optional("confidence", float))
+    if source == "image":
+        return replace(prediction, image=str(question_id), question=optional("question", str))
+    return prediction

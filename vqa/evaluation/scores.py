@@ -42,10 +42,14 @@ def score(
 
     values = _accuracies(scoring, dataset.task, answers, known)
     summary: dict[str, Any] = {"accuracy": _percent(values)}
-    references = [_references(scoring, example) for example in known]
+    references = [_references(scoring, dataset.task, example) for example in known]
+    broken_down = {"accuracy": values}
     for name, scorer in scoring.scorers_for(references).items():
         if name != "accuracy":
-            summary[name] = _percent(_scored(scorer, answers, references))
+            further = _scored(scorer, answers, references)
+            summary[name] = _percent(further)
+            if name in scoring.broken_down:
+                broken_down[name] = further
     for task in TASKS:
         texts = [getattr(prediction, task) if prediction else None for prediction in given]
         if any(text is not None for text in texts):
@@ -55,17 +59,17 @@ def score(
             summary[f"{task}_accuracy"] = _percent(form)
 
     keys = [answer_key(str(example.answer), scoring.key) for example in known]
-    per_answer = _breakdown(keys, values).values()
+    per_answer = _breakdown(keys, {"accuracy": values}).values()
     summary["mean_per_answer"] = fsum(group["accuracy"] for group in per_answer) / len(per_answer)
     if classes is not None:
         summary["coverage"] = _coverage(scoring, known, classes)
     summary["questions"] = len(known)
-    for kind in ("answer_type", "question_type"):
-        if groups := _breakdown((getattr(example, kind) for example in known), values):
-            summary[f"by_{kind}"] = groups
+    for name, labels in _labels(known).items():
+        if groups := _breakdown(labels, broken_down):
+            summary[f"by_{name}"] = groups
     if seen is not None:
         counts = counts_by_key(seen, scoring.key)
-        groups = _breakdown((frequency_band(counts[key]) for key in keys), values)
+        groups = _breakdown((frequency_band(counts[key]) for key in keys), {"accuracy": values})
         summary["by_frequency"] = {band: groups[band] for band in FREQUENCY_BANDS if band in groups}
 
     remaining = iter(values)
@@ -85,7 +89,18 @@ def counts_by_key(counts: Mapping[str, int], key: str) -> Counter[str]:
     return merged
 
 
-def _references(scoring: Scoring, example: Example) -> Sequence[str]:
+def _labels(examples: Sequence[Example]) -> dict[str, list[str | None]]:
+    """For each breakdown, every example's label."""
+    labels = {kind: [getattr(e, kind) for e in examples] for kind in ("answer_type", "question_type")}
+    for name in dict.fromkeys(name for example in examples for name, _ in example.types):
+        free_name = "frequency_column" if name == "frequency" else name
+        labels[free_name] = [dict(example.types).get(name) for example in examples]
+    return labels
+
+
+def _references(scoring: Scoring, task: Task, example: Example) -> Sequence[str]:
+    if task == "multiple_choice" and example.choice is not None:
+        return (example.choice,)
     return scoring.references(str(example.answer), example.answers)
 
 
@@ -100,7 +115,7 @@ def _accuracies(
     if task == "multiple_choice":
         pairs = zip(texts, examples, strict=True)
         texts = [text if text is not None and scoring.admits(text, e.choices) else None for text, e in pairs]
-    references = [_references(scoring, example) for example in examples]
+    references = [_references(scoring, task, example) for example in examples]
     return _scored(scoring.scorers["accuracy"], texts, references)
 
 
@@ -114,13 +129,17 @@ def _coverage(scoring: Scoring, examples: Sequence[Example], classes: Collection
     return _percent([is_covered(example) for example in examples])
 
 
-def _breakdown(labels: Iterable[str | None], values: Sequence[float]) -> dict[str, dict[str, float]]:
+def _breakdown(
+    labels: Iterable[str | None], scores: Mapping[str, Sequence[float]]
+) -> dict[str, dict[str, float]]:
     groups = defaultdict(list)
-    for label, value in zip(labels, values, strict=True):
+    for index, label in enumerate(labels):
         if label is not None:
-            groups[label].append(value)
+            groups[label].append(index)
     return {
-        name: {"accuracy": _percent(group), "count": len(group)} for name, group in sorted(groups.items())
+        label: {name: _percent([values[i] for i in group]) for name, values in scores.items()}
+        | {"count": len(group)}
+        for label, group in sorted(groups.items())
     }
 
 

@@ -1,5 +1,6 @@
 """Pictures as people save them, turned into upright 8-bit RGB."""
 
+import math
 import os
 import struct
 from pathlib import Path
@@ -8,16 +9,20 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from vqa.errors import VQAError
+from vqa.features import dicom
 
 ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 
 MAX_PIXELS = 170_000_000
+LARGE_PIXELS = 52_000_000  # a larger picture is reduced as it is read, to about a quarter of this
+
+if Image.MAX_IMAGE_PIXELS is not None:  # Pillow warns of an attack from 89 million
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 # Pillow opens many more, one of them (EPS) by running another program.
 _FORMATS = {"JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000"}
 _ADVICE = "Convert it to PNG or JPEG."
 _REFUSED_SIGNATURES = (  # offset, bytes, name
-    (128, b"DICM", "DICOM"),
     (4, b"ftyphei", "HEIC"),
     (0, b"%PDF", "PDF"),
     (0, b"%!PS", "PostScript"),
@@ -26,7 +31,6 @@ _REFUSED_SIGNATURES = (  # offset, bytes, name
     (344, b"n+1\0", "NIfTI"),
 )
 _REFUSED_SUFFIXES = {
-    "DICOM": (".dcm", ".dicom"),
     "NIfTI": (".nii", ".nii.gz"),
     "SVG": (".svg",),
     "HEIC": (".heic", ".heif"),
@@ -66,6 +70,8 @@ def _open_file(path: Path) -> Image.Image:
         raise VQAError(f"{path} cannot be opened: {getattr(error, 'strerror', error)}.") from None
     with file:
         head = file.read(348)
+        if head.startswith(b"DICM", 128):
+            return _open_dicom(path)
         for offset, signature, name in _REFUSED_SIGNATURES:
             if head.startswith(signature, offset):
                 raise _unsupported(path, name)
@@ -76,13 +82,32 @@ def _open_file(path: Path) -> Image.Image:
         except Image.DecompressionBombError:
             raise _too_large(str(path)) from None
         except UnidentifiedImageError:
+            if head and path.suffix.lower() in (".dcm", ".dicom"):  # older files have no signature
+                return _open_dicom(path)
             _refuse_suffixes(path, _REFUSED_SUFFIXES)
             if not head:
                 raise VQAError(f"{path} is empty.") from None
             raise VQAError(f"{path} is corrupt, or not in a supported image format. {_ADVICE}") from None
         except _DECODING_ERRORS as error:
             raise VQAError(f"{path} is corrupt: {error}.") from None
+        step = _reduction(*image.size, str(path))
+        if step > 1:  # JPEG can be decoded at 1/2, 1/4 or 1/8 of its size; other formats ignore this
+            image.draft(None, (image.width // step, image.height // step))
         return _decode(image, str(path))
+
+
+def _open_dicom(path: Path) -> Image.Image:
+    pixels = dicom.displayed_pixels(path, lambda width, height: _reduction(width, height, str(path)))
+    return Image.fromarray(pixels).convert("RGB")
+
+
+def _reduction(width: int, height: int, name: str) -> int:
+    """By how much to divide each side."""
+    if width * height > MAX_PIXELS:
+        raise _too_large(name)
+    if width * height <= LARGE_PIXELS:
+        return 1
+    return min(round(math.sqrt(4 * width * height / LARGE_PIXELS)), width, height)
 
 
 def _refuse_suffixes(path: Path, suffixes: dict[str, tuple[str, ...]]) -> None:
@@ -100,18 +125,29 @@ def _too_large(name: str) -> VQAError:
 
 
 def _decode(image: Image.Image, name: str) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
-        raise _too_large(name)
+    step = _reduction(*image.size, name)
     if not image.width or not image.height:
         raise VQAError(f"{name} has no pixels.")
     try:
         image.load()  # before the orientation is read: loading a TIFF applies it and drops the tag
         turn = _turn(image)
-        rgb = _to_rgb(image, name)
+        # Pillow heeds a TIFF in which 0 is white only up to 8 bits.
+        is_negative = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+        rgb = _to_rgb(_reduced(image, step), name, is_negative)
     except _DECODING_ERRORS as error:
         raise VQAError(f"{name} is corrupt: {error}.") from None
     rgb.info = {}  # or opening the result would turn it a second time
     return rgb if turn is None else rgb.transpose(turn)
+
+
+def _reduced(image: Image.Image, step: int) -> Image.Image:
+    """Done before the conversion to RGB, which makes several copies."""
+    if step == 1:
+        return image
+    if image.mode in ("L", "RGB", "CMYK"):
+        return image.reduce(step)
+    # Averaging the other modes would need a converted copy at full size.
+    return image.resize((image.width // step, image.height // step), Image.Resampling.NEAREST)
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
@@ -122,12 +158,12 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
         return None  # as viewers do: the pixels are sound
 
 
-def _to_rgb(image: Image.Image, name: str) -> Image.Image:
+def _to_rgb(image: Image.Image, name: str, is_negative: bool = False) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
         values = np.asarray(image)
         grey = _to_8_bits(values, name)
-        if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
-            grey = 255 - grey  # a TIFF in which 0 is white; Pillow heeds that only up to 8 bits
+        if is_negative:
+            grey = 255 - grey
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255
         return Image.fromarray(grey).convert("RGB")

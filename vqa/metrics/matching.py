@@ -1,4 +1,4 @@
-"""Scores that compare spellings: Visual7W's accuracy, exact match and token F1."""
+"""Scores that compare spellings: Visual7W's accuracy, exact match, token F1 and token recall."""
 
 import unicodedata
 from collections import Counter
@@ -29,10 +29,23 @@ def token_f1(prediction: str, answers: Iterable[str]) -> float:
     return max(_f1(fold(prediction), fold(answer)) for answer in answers)
 
 
+def token_recall(prediction: str, answers: Iterable[str]) -> float:
+    """The largest share of an accepted answer's words that the prediction has."""
+    return max(_recall(fold(prediction), fold(answer)) for answer in answers)
+
+
 @lru_cache(maxsize=2**18)
 def fold(text: str) -> str:
     # An accent typed as one code point or as two is the same letter.
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text.strip()).casefold())
+
+
+@lru_cache(maxsize=2**18)
+def _recall(prediction: str, answer: str) -> float:
+    if prediction == answer:
+        return 1.0
+    true = Counter(_TOKEN.findall(answer))
+    return (Counter(_TOKEN.findall(prediction)) & true).total() / true.total() if true else 0.0
 
 
 @lru_cache(maxsize=2**18)

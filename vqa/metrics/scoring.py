@@ -6,9 +6,9 @@ from functools import partial
 
 from vqa.errors import VQAError
 from vqa.metrics import wordnet
-from vqa.metrics.answers import RULES
+from vqa.metrics.answers import RULES, answer_key
 from vqa.metrics.consensus import vqa_accuracy
-from vqa.metrics.matching import exact_match, fold, token_f1, visual7w_accuracy
+from vqa.metrics.matching import exact_match, fold, token_f1, token_recall, visual7w_accuracy
 from vqa.metrics.wu_palmer import wups
 
 Scorer = Callable[[str, Sequence[str]], float]  # (prediction, the question's answers) -> 0 to 1
@@ -22,10 +22,12 @@ class Scoring:
         key: The rule for which spellings are one answer to a classifier; a name in `answers.RULES`.
         scorers: Functions by their names in `metrics.json`. The one named `accuracy` is the headline,
             which picks the best epoch and is broken down by type.
+        broken_down: The further scorers that are given for each type too.
     """
 
     key: str
     scorers: Mapping[str, Scorer]
+    broken_down: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.key not in RULES:
@@ -65,14 +67,41 @@ class _WupsScoring(_ConsensusScoring):
         return self.scorers if wordnet.available() else {"accuracy": self.scorers["accuracy"]}
 
 
-class _CustomScoring(Scoring):
+@dataclass(frozen=True)
+class TableScoring(Scoring):
+    """Exact match with any answer. If `counts_votes`, VQA accuracy where the answers are a panel's."""
+
+    counts_votes: bool = True
+
     def scorers_for(self, references: Sequence[Sequence[str]]) -> Mapping[str, Scorer]:
-        if any(map(is_panel, references)):
+        if not self.counts_votes or any(map(is_panel, references)):
             return self.scorers
         return {name: scorer for name, scorer in self.scorers.items() if name != "exact_match"}
 
     def synonyms(self, references: Sequence[str]) -> Sequence[str]:
-        return () if is_panel(references) else references
+        return () if self.counts_votes and is_panel(references) else references
+
+
+def table_scoring(
+    key: str, counts_votes: bool = True, separator: str | None = None, broken_down: tuple[str, ...] = ()
+) -> TableScoring:
+    """Every scorer compares answers under the rule `key`. `separator` parts a set's items as a comma does."""
+    scorers: dict[str, Scorer] = {
+        "accuracy": _votes_or_match if counts_votes else exact_match,
+        "exact_match": exact_match,
+        "token_f1": token_f1,
+        "token_recall": token_recall,
+    }
+    keyed = {name: partial(_by_key, scorer, key, separator) for name, scorer in scorers.items()}
+    return TableScoring(key, keyed, broken_down, counts_votes)
+
+
+def _by_key(
+    scorer: Scorer, key: str, separator: str | None, prediction: str, answers: Sequence[str]
+) -> float:
+    if separator:
+        prediction = prediction.replace(separator, ",")
+    return scorer(answer_key(prediction, key), [answer_key(answer, key) for answer in answers])
 
 
 def is_panel(answers: Sequence[str]) -> bool:
@@ -89,10 +118,8 @@ def _visual7w(prediction: str, answers: Sequence[str]) -> float:
     return visual7w_accuracy(prediction, answers[0])
 
 
-def _custom(prediction: str, answers: Sequence[str]) -> float:
-    if is_panel(answers):  # folded first, or `Yes` would miss a unanimous `yes`
-        return vqa_accuracy(fold(prediction), [fold(answer) for answer in answers])
-    return exact_match(prediction, answers)
+def _votes_or_match(prediction: str, answers: Sequence[str]) -> float:
+    return vqa_accuracy(prediction, answers) if is_panel(answers) else exact_match(prediction, answers)
 
 
 BUILT_IN: dict[str, Scoring] = {
@@ -107,7 +134,5 @@ BUILT_IN: dict[str, Scoring] = {
     ),
     "vqa": _VQAScoring("vqa", {"accuracy": vqa_accuracy}),
     "visual7w": _ConsensusScoring("visual7w", {"accuracy": _visual7w}),
-    "custom": _CustomScoring(
-        "custom", {"accuracy": _custom, "exact_match": exact_match, "token_f1": token_f1}
-    ),
+    "custom": table_scoring("custom"),
 }

@@ -1,244 +1,147 @@
-"""CSV, TSV, JSON, JSON Lines and xlsx files into rows of named cells. No cell is taken for a number."""
+"""A file of any format into rows of cells by role."""
 
-import csv
-import io
-import json
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from vqa.data.tables.spreadsheet import read_sheets
+from vqa.data.tables.cells import is_filled
+from vqa.data.tables.columns import Cells, Columns, Record, fold_header
+from vqa.data.tables.delimited import delimited_records
+from vqa.data.tables.json_records import json_records
+from vqa.data.tables.nesting import Unnester
+from vqa.data.tables.parquet import parquet_records
+from vqa.data.tables.spreadsheet import workbook_records
 from vqa.errors import VQAError
 
 MAX_BYTES = 2**30
-HEADER_ROWS = 100  # how far down a header is looked for
 
-# The row's number as an editor shows it, and its cells by role. Only JSON has cells that are not text.
-Row = tuple[int, dict[str, Any]]
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+PARQUET_SUFFIXES = (".parquet", ".pq")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
+SUFFIXES = JSON_SUFFIXES + PARQUET_SUFFIXES + WORKBOOK_SUFFIXES + DELIMITED_SUFFIXES
 
-# Numbers stay as they are written, so that 2.0 is not 2. NaN is how pandas writes a missing value.
-JSON_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
-
-_DELIMITERS = ",;\t|"
-_NOT_SPACE = re.compile(r"[^\s\ufeff]")
+_PATIENCE = 1000  # records without a picture or a question, after which the column counts as missing
 
 
-@dataclass(frozen=True)
-class Columns:
-    names: Mapping[str, Sequence[str]]  # for each role, the headers that may hold it, best first
-    required: Sequence[str]  # roles
-
-    def locate(self, header: Sequence[str]) -> dict[str, list[int]]:
-        """For each role that the header has, the positions that claim it."""
-        folded = [_fold(name) for name in header]
-        found = {}
-        for role, names in self.names.items():
-            for name in names:
-                wanted = _fold(name)
-                if positions := [i for i, candidate in enumerate(folded) if candidate == wanted]:
-                    found[role] = [i for i in positions if header[i] == name] or positions
-                    break
-        return found
-
-    def missing(self, header: Sequence[str]) -> list[str]:
-        found = self.locate(header)
-        return [role for role in self.required if role not in found]
-
-    def positions(self, header: Sequence[str], path: Path) -> dict[str, int]:
-        if missing := self.missing(header):
-            present = ", ".join(repr(name[:40]) for name in header[:30] if name.strip()) or "none"
-            raise VQAError(
-                f"{path} has no column {self.names[missing[0]][0]!r}. Its columns: {present}. "
-                f"Rename one in the header, or name it with data.columns.{missing[0]}=NAME."
-            )
-        found = self.locate(header)
-        for first, *others in found.values():
-            if others:
-                raise VQAError(f"{path} has more than one column {header[first]!r}. Rename all but one.")
-        return {role: positions[0] for role, positions in found.items()}
+class Row(NamedTuple):
+    path: Path
+    number: int
+    cells: Cells
+    typed: bool
 
 
-def read_table(
+class MissingColumnError(VQAError):
+    def __init__(self, message: str, path: Path | None = None) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+def row_error(path: Path, number: int, error: object) -> VQAError:
+    return VQAError(f"{path}, row {number}: {error}")
+
+
+def read_records(
     path: Path, columns: Columns, encoding: str = "utf-8", sheet: str | None = None
-) -> Iterator[Row]:
-    """The rows that hold anything. `sheet` chooses where several of a workbook's sheets have the columns."""
+) -> Iterator[Record]:
+    """`columns` serve to find the header, the delimiter, the sheet or the list of records."""
     if not path.is_file():
         raise VQAError(f"{path} is a folder, not a table." if path.is_dir() else f"{path} does not exist.")
-    if path.stat().st_size > MAX_BYTES:
-        raise VQAError(
-            f"{path} is larger than 1 GiB, which is the limit. Remove the columns that are not used."
-        )
     suffix = path.suffix.lower()
-    if suffix in (".xlsx", ".xlsm"):
-        return _workbook_rows(path, columns, sheet)
-    if suffix in (".json", ".jsonl", ".ndjson"):
-        return _json_rows(path, _read_text(path, encoding), columns)
-    if suffix in (".csv", ".tsv", ".tab", ".txt", ""):
-        return _delimited_rows(path, _read_text(path, encoding), columns)
-    raise VQAError(f"{path}: {suffix} files are not read. Save it as CSV, TSV, JSON, JSON Lines or xlsx.")
-
-
-def _fold(name: str) -> str:
-    return re.sub(r"[\s_\-\ufeff\u200b]+", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def _read_text(path: Path, encoding: str) -> str:
-    try:
-        return path.read_text(encoding=encoding).removeprefix("\ufeff")
-    except UnicodeError as error:
+    if suffix and suffix not in SUFFIXES:
         raise VQAError(
-            f"{path} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding: "
-            "data.encoding=cp1252 for Excel's plain CSV, data.encoding=utf-16 for its Unicode Text."
-        ) from None
+            f"{path}: {suffix} files are not read. Save it as CSV, TSV, JSON, JSON Lines, Parquet or xlsx."
+        )
+    if suffix in PARQUET_SUFFIXES:
+        return parquet_records(path, columns)
+    if path.stat().st_size > MAX_BYTES:
+        raise VQAError(f"{path} is larger than 1 GiB, which is the limit. Divide it, or save it as Parquet.")
+    if suffix in WORKBOOK_SUFFIXES:
+        return workbook_records(path, columns, sheet)
+    return _text_records(path, columns, encoding)
+
+
+def _text_records(path: Path, columns: Columns, encoding: str) -> Iterator[Record]:
+    try:
+        file = path.open(encoding=encoding)
     except LookupError:
         raise VQAError(f"data.encoding={encoding} is not an encoding. Try utf-8, cp1252 or utf-16.") from None
     except OSError as error:
         raise VQAError(f"{path} cannot be opened: {error.strerror}.") from None
-
-
-def _likeliest_header(rows: Iterable[list[str]], columns: Columns) -> tuple[int, list[str]]:
-    """The first row with the required columns, and its number; else the one to show in the message."""
-    top = list(enumerate(islice(rows, HEADER_ROWS), 1))
-    for number, row in top:
-        if not columns.missing(row):
-            return number, row
-    return max(top, key=lambda candidate: _likeness(candidate[1], columns), default=(0, []))
-
-
-def _likeness(header: list[str], columns: Columns) -> tuple[int, int]:
-    return -len(columns.missing(header)), min(sum(map(bool, header)), 3)
-
-
-def _workbook_rows(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row]:
-    sheets = read_sheets(path)
-    headers = {name: _likeliest_header(rows, columns) for name, rows in sheets.items()}
-    fitting = [name for name, (_, header) in headers.items() if not columns.missing(header)]
-    if not sheets or (sheet not in sheets and len(fitting) > 1):
-        names = ", ".join(map(repr, sheets)) or "none"
-        raise VQAError(f"{path}: choose the sheet with data.sheet=NAME. Its visible sheets: {names}.")
-    if sheet is None or sheet not in sheets:
-        sheet = max(sheets, key=lambda name: _likeness(headers[name][1], columns))
-    start, header = headers[sheet]
-    return _named(path, enumerate(sheets[sheet][start:], start + 1), header, columns)
-
-
-def _delimited_rows(path: Path, text: str, columns: Columns) -> Iterator[Row]:
-    # The delimiter is the one under which the header appears; csv.Sniffer is misled by commas in questions.
-    top = text[: csv.field_size_limit()]
-    headers = {
-        delimiter: _likeliest_header(_split(top, delimiter, strict=False), columns)
-        for delimiter in _DELIMITERS
-    }
-    delimiter = max(headers, key=lambda delimiter: _likeness(headers[delimiter][1], columns))
-    start, header = headers[delimiter]
-    return _named(path, _checked_rows(path, text, delimiter, start, len(header)), header, columns)
-
-
-def _split(text: str | io.StringIO, delimiter: str, strict: bool) -> Iterator[list[str]]:
-    lines = io.StringIO(text) if isinstance(text, str) else text
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-
-
-def _checked_rows(
-    path: Path, text: str, delimiter: str, start: int, width: int
-) -> Iterator[tuple[int, list[str]]]:
-    lines = io.StringIO(text)
-    number = len(list(islice(_split(lines, delimiter, strict=False), start)))
-    wide, fitting = None, False
-    try:
-        # Strict, because otherwise one stray quote swallows the rows after it without a word.
-        for number, row in enumerate(_split(lines, delimiter, strict=True), start + 1):
-            if len(row) <= width:
-                fitting = fitting or any(row)
-            elif any(row):
-                wide = wide or (number, len(row))
-            # Empty cells past the header are harmless only if every row has them; else cells have moved.
-            if wide and (fitting or "".join(row[width:]).strip()):
-                raise VQAError(
-                    f"{path}, row {wide[0]}: it has {wide[1]} cells and the header has {width}. "
-                    f"Put double quotes around a cell that contains {delimiter!r}."
-                )
-            yield number, row
-    except csv.Error as error:
-        raise VQAError(
-            f"{path}, row {number + 1}: a quoted cell does not end properly, or is too long ({error}). "
-            'Close the quote, and write a quote inside it as "".'
-        ) from None
-
-
-def _named(
-    path: Path, rows: Iterable[tuple[int, list[str]]], header: list[str], columns: Columns
-) -> Iterator[Row]:
-    positions = columns.positions(header, path)
-    titles = {role: header[i] for role, i in positions.items()}
-    for number, row in rows:
-        cells = {role: row[i] if i < len(row) else "" for role, i in positions.items()}
-        if cells != titles and "".join(cells.values()).strip():  # joined files repeat their header
-            yield number, cells
-
-
-def _json_rows(path: Path, text: str, columns: Columns) -> Iterator[Row]:
-    records = _json_records(path, text, columns)
-    keys: dict[str, None] = {}
-    for number, record in records:
-        if not isinstance(record, dict):
+    with file:
+        try:
+            if path.suffix.lower() in JSON_SUFFIXES:
+                yield from json_records(path, file.read(), columns)
+            else:
+                yield from delimited_records(path, file, columns)
+        except UnicodeError as error:
             raise VQAError(
-                f'{path}, row {number}: expected an object, as in {{"image": ..., "question": ...}}.'
-            )
-        keys.update(dict.fromkeys(record))
-    if records and columns.missing(list(keys)):
-        columns.positions(list(keys), path)
-    # Records may each spell or leave out keys in their own way, so each layout is matched by itself.
-    optional = Columns(columns.names, required=())
-    layouts: dict[tuple[str, ...], dict[str, str]] = {}
-    blank = dict.fromkeys(columns.locate(list(keys)))
-    for number, record in records:
-        layout = tuple(record)
-        if layout not in layouts:
-            layouts[layout] = {role: layout[i] for role, i in optional.positions(layout, path).items()}
-        cells = {role: record[key] for role, key in layouts[layout].items()}
-        if any(value not in (None, "") for value in record.values()):
-            yield number, blank | cells
+                f"{path} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding: "
+                "data.encoding=cp1252 for Excel's plain CSV, data.encoding=utf-16 for its Unicode Text."
+            ) from None
 
 
-def _json_records(path: Path, text: str, columns: Columns) -> list[tuple[int, Any]]:
-    """JSON and JSON Lines are told apart by content, as both are often named `.json`."""
-    values = []
-    line, start, end = 1, 0, 0
-    try:
-        while found := _NOT_SPACE.search(text, end):
-            line += text.count("\n", start, found.start())
-            start = found.start()
-            value, end = JSON_AS_TEXT.raw_decode(text, start)
-            values.append((line, value))
-    except json.JSONDecodeError as error:
-        raise VQAError(
-            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})."
-        ) from None
-    except RecursionError:
-        raise VQAError(f"{path}, line {line}: the JSON is nested too deeply.") from None
-    return list(enumerate(_unwrap(path, values[0][1], columns), 1)) if len(values) == 1 else values
+class RowReader:
+    """The rows of one file that hold anything. Once they are read, `taken` has each role's column."""
 
+    def __init__(
+        self, path: Path, columns: Columns, encoding: str = "utf-8", sheet: str | None = None
+    ) -> None:
+        self.path = path
+        self.columns = columns
+        self.taken: dict[str, str] = {}
+        self._records = read_records(path, columns, encoding, sheet)
+        self._unnester = Unnester(columns)
+        self._header: dict[str, None] = {}  # for the message about a missing column
 
-def _unwrap(path: Path, document: Any, columns: Columns) -> list[Any]:
-    """The records of a JSON document: a list, or an object around one list of them."""
-    if isinstance(document, list):
-        return document
-    if not isinstance(document, dict) or not columns.missing(list(document)):
-        return [document]
-    lists = {
-        key: value
-        for key, value in document.items()
-        if isinstance(value, list) and value and isinstance(value[0], dict)
-    }
-    fitting = [key for key, value in lists.items() if not columns.missing(list(value[0]))]
-    if len(fitting) > 1:
-        raise VQAError(
-            f"{path} holds several lists of questions: {', '.join(fitting[:9])}. "
-            "Make them one list with a split column, or give each its own file."
-        )
-    return lists[fitting[0]] if fitting else max(lists.values(), key=len, default=[document])
+    def __iter__(self) -> Iterator[Row]:
+        for count, record in enumerate(self._records):
+            try:
+                rows = self._typed_rows(record) if record.typed else self._flat_rows(record)
+            except VQAError as error:
+                raise row_error(self.path, record.number, error) from None
+            except RecursionError:
+                raise row_error(self.path, record.number, "it is nested too deeply.") from None
+            if count < _PATIENCE:
+                self._header.update(dict.fromkeys(record.header))
+            if count == 0 and not record.typed:
+                self._require(*self.columns.required)
+            elif count == _PATIENCE:
+                self._require("image", "question")
+            yield from (Row(self.path, record.number, cells, record.typed) for cells in rows)
+        if self._header:
+            self._require(*self.columns.required)
+
+    def _typed_rows(self, record: Record) -> list[Cells]:
+        if not any(map(is_filled, record.values)):
+            return []
+        rows = self._unnester.rows(record.header, record.values, record.implied or {})
+        for cells in rows:
+            self.taken.update({role: role for role in cells.keys() - self.taken.keys()})
+        return rows
+
+    def _flat_rows(self, record: Record) -> list[Cells]:
+        picker = self._unnester.outer
+        cells = picker.pick(record.header, record.values)
+        question = cells.get("question", "")
+        if len(question) < 40 and "?" not in question:
+            # Joined files repeat their header, and a file read by position may have a header or a title.
+            if question and all(picker.taken[role] == cell for role, cell in cells.items()):
+                return []
+            is_title = not question and sum(map(is_filled, record.values)) == 1 and record.number < 4
+            if self.columns.by_position and (is_title or fold_header(question) == "question"):
+                return []
+        return [cells] if any(cell.strip() for role, cell in cells.items() if ":" not in role) else []
+
+    def _require(self, *roles: str) -> None:
+        self.taken |= self._unnester.taken
+        for role in roles:
+            if role in self.columns.required and role not in self.taken:
+                present = ", ".join([repr(name[:40]) for name in self._header if name.strip()][:30]) or "none"
+                key = role.partition(":")[0]
+                usage = "data.where.COLUMN=VALUE" if key == "where" else f"data.columns.{key}=NAME"
+                raise MissingColumnError(
+                    f"{self.path} has no column {self.columns.names[role][0]!r}. Its columns: {present}. "
+                    f"Name one with {usage}.",
+                    self.path,
+                )

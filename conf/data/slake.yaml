@@ -1,0 +1,5 @@
+_target_: vqa.data.slake.Slake
+name: slake
+train_on: train  # or train+val: no validation, so training runs for fixed epochs
+where:  # data.where.COLUMN=VALUE keeps only those rows
+  q_lang: en  # or zh. The two are split differently: together, test pictures are in training

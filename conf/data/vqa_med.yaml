@@ -1,0 +1,3 @@
+_target_: vqa.data.vqa_med.VQAMed
+name: vqa_med
+train_on: train  # or train+val: no validation, so training runs for fixed epochs

@@ -1,0 +1,70 @@
+"""One table into training, validation and test questions, with a picture's or group's in one of them."""
+
+from dataclasses import dataclass
+
+from vqa.data.splitting import hold_out
+from vqa.data.tables.question_table import Entry
+from vqa.data.tables.selection import SPLITS
+from vqa.errors import VQAError
+
+
+@dataclass(frozen=True)
+class Division:
+    val_fraction: float
+    test_fraction: float
+    fold: int | None
+    folds: int
+
+    def __post_init__(self) -> None:
+        shares = (self.val_fraction, self.test_fraction)
+        if not all(isinstance(share, int | float) and share >= 0 for share in shares) or sum(shares) >= 1:
+            raise VQAError(
+                "data.val_fraction and data.test_fraction must be 0 or more, and add up to less than 1."
+            )
+        if not isinstance(self.folds, int) or self.folds < 2:
+            raise VQAError(f"data.folds={self.folds} must be a whole number, 2 or more.")
+        if self.fold is not None and not (isinstance(self.fold, int) and 0 <= self.fold < self.folds):
+            raise VQAError(
+                f"data.fold={self.fold} must be from 0 to {self.folds - 1}, as data.folds={self.folds}."
+            )
+
+    def divide(self, entries: list[Entry]) -> dict[str, list[Entry]]:
+        is_marked = entries[0].split is not None
+        if is_marked:
+            parts = {split: [entry for entry in entries if entry.split == split] for split in SPLITS}
+        elif not has_answers(entries):
+            return {"train": [], "val": [], "test": entries}
+        else:
+            train, test = _divide(entries, self.test_fraction)
+            parts = {"train": train, "val": [], "test": test}
+        if self.fold is not None:
+            pool = sorted(parts["train"] + parts["val"], key=lambda entry: entry.position)
+            parts["train"], parts["val"] = _divide_at_fold(pool, self.fold, self.folds)
+        elif not parts["val"]:
+            share_left = 1 if is_marked else 1 - self.test_fraction
+            parts["train"], parts["val"] = _divide(parts["train"], self.val_fraction / share_left)
+        return parts
+
+
+def has_answers(entries: list[Entry]) -> bool:
+    return any(entry.example.answer is not None for entry in entries)
+
+
+def _group_of(entry: Entry) -> str:
+    return entry.group or entry.example.image
+
+
+def _divide(entries: list[Entry], fraction: float) -> tuple[list[Entry], list[Entry]]:
+    return _part(entries, hold_out(map(_group_of, entries), fraction))
+
+
+def _divide_at_fold(entries: list[Entry], fold: int, folds: int) -> tuple[list[Entry], list[Entry]]:
+    groups = set(map(_group_of, entries))
+    # A larger share holds out the same groups and more, so the differences are disjoint.
+    up_to_here = groups if fold + 1 == folds else hold_out(groups, (fold + 1) / folds)
+    return _part(entries, up_to_here - hold_out(groups, fold / folds))
+
+
+def _part(entries: list[Entry], held_out: set[str]) -> tuple[list[Entry], list[Entry]]:
+    kept = [entry for entry in entries if _group_of(entry) not in held_out]
+    return kept, [entry for entry in entries if _group_of(entry) in held_out]

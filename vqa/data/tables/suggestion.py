@@ -1,0 +1,105 @@
+"""For a table that lacks a column: which columns were probably meant, and the command that names them."""
+
+import shlex
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from vqa.data.tables.cell_pictures import holds_picture
+from vqa.data.tables.columns import Columns, fold_header
+from vqa.data.tables.image_folder import has_picture_suffix
+from vqa.data.tables.question_table import TableFormat
+from vqa.data.tables.records import read_records
+from vqa.errors import VQAError
+
+# Parts of headers, the likeliest first.
+_WORDS = {
+    "question": ("question", "query", "prompt", "ask", "conversation", "message", "sent", "text"),
+    "image": ("image", "img", "photo", "picture", "file", "figure", "scan", "chart", "path", "url"),
+    "answer": ("answer", "label", "response", "target", "truth", "output", "ans"),
+}
+_SAMPLE = 20  # records
+
+
+def guess_columns(path: Path, table: TableFormat) -> dict[str, str]:
+    """Headers or positions for the roles that have no column; empty unless they would make it load."""
+    columns = table.columns()
+    fields = _sample(path, table, Columns(columns.names, required=[*columns.required, "answer"]))
+    found = columns.locate(list(fields))
+    if not found.keys() & _WORDS.keys() and any(map(_is_question, fields)):  # the header is a row of data
+        fields = {str(position): [name, *cells] for position, (name, cells) in enumerate(fields.items())}
+        found = {}
+    free = {name: cells for name, cells in fields.items() if name.strip()}
+    for role in found.keys() & _WORDS.keys():
+        free.pop(list(fields)[found[role][0].position], None)
+    guessed = {}
+    for role, looks_right in (("question", _is_question), ("image", _is_picture), ("answer", None)):
+        if role not in found and (name := _likeliest(role, free, looks_right)):
+            guessed[role] = name
+            del free[name]
+    return guessed if {"image", "question"} <= found.keys() | guessed.keys() else {}
+
+
+def command_with(columns: Mapping[str, str]) -> str:
+    """The running command with these columns named; outside a command, only the keys."""
+    keys = {f"data.columns.{role}": name for role, name in columns.items()}
+    program, *arguments = sys.argv
+    if not any(argument.lstrip("+").startswith("data.") for argument in arguments):
+        words = []
+    else:
+        words = ["python", program] if program.endswith(".py") else [Path(program).name]
+        words += [argument for argument in arguments if argument.lstrip("+").partition("=")[0] not in keys]
+    return shlex.join([*words, *(f"{key}={name}" for key, name in keys.items())])
+
+
+def _sample(path: Path, table: TableFormat, columns: Columns) -> dict[str, list[Any]]:
+    fields: dict[str, list[Any]] = defaultdict(list)
+    with suppress(VQAError):
+        for record in islice(read_records(path, columns, table.encoding, table.sheet), _SAMPLE):
+            for name in () if record.typed else record.header:
+                fields.setdefault(name, [])
+            for name, cell in _leaves(dict(zip(record.header, record.values, strict=False))):
+                fields[name].append(cell)
+    return fields
+
+
+def _leaves(record: dict[str, Any], depth: int = 3) -> Iterator[tuple[str, Any]]:
+    for name, cell in record.items():
+        first = cell[0] if isinstance(cell, list) and cell else cell
+        if isinstance(first, dict) and depth and not holds_picture(first):
+            yield from ((f"{name}.{inner}", value) for inner, value in _leaves(first, depth - 1))
+        else:
+            yield name, first
+
+
+def _likeliest(
+    role: str, fields: Mapping[str, list[Any]], looks_right: Callable[[Any], bool] | None
+) -> str | None:
+    def by_content(name: str) -> bool:
+        return looks_right is not None and 2 * sum(map(looks_right, fields[name])) > len(fields[name])
+
+    def by_name(name: str) -> int:
+        folded = fold_header(name)
+        if folded.endswith("type") or (role != "image" and folded.endswith("id")):
+            return 0
+        ranks = [len(_WORDS[role]) - i for i, word in enumerate(_WORDS[role]) if word in folded]
+        return max(ranks, default=int(folded == role[0]))
+
+    best = max(fields, key=lambda name: (by_content(name), by_name(name), -len(name)), default=None)
+    if best is not None and (by_content(best) or by_name(best)):
+        return best
+    if fields and role != "question" and (len(fields) == 1 or all(map(str.isdecimal, fields))):
+        return list(fields)[0 if role == "image" else -1]
+    return None
+
+
+def _is_question(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.rstrip().endswith(("?", "？", "؟"))
+
+
+def _is_picture(cell: Any) -> bool:
+    return (isinstance(cell, str) and has_picture_suffix(cell)) or holds_picture(cell)
