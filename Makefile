@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: env test lint demo bench reproduce
+.PHONY: env test lint demo bench check-gpu reproduce
 
 env: $(INSTALLED)
 
@@ -35,6 +35,9 @@ demo: env
 
 bench: env
 	$(BIN)/python -m benchmarks.run
+
+check-gpu: env
+	$(BIN)/python -m benchmarks.check_gpu
 
 reproduce: env
 	$(BIN)/python -m experiments.reproduce
