@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: env test lint demo bench check-gpu reproduce
+.PHONY: env test test-fast lint demo bench check-gpu reproduce
 
 env: $(INSTALLED)
 
@@ -15,9 +15,13 @@ $(INSTALLED): requirements.txt pyproject.toml
 test: env
 	$(BIN)/python -m pytest -n 2
 
+test-fast: env
+	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -n 2 -m "not slow"
+
 lint: env
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 demo: env

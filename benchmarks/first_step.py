@@ -5,9 +5,10 @@ import time
 from typing import Any
 from unittest import mock
 
+from vqa.training.monitor import Monitor
+
 import vqa.training.fitting  # noqa: F401 - the command imports it later, but it counts as an import
 from vqa.cli.train import main
-from vqa.training.monitor import Monitor
 
 IMPORTED = time.time()
 

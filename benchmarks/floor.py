@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import nn
+from vqa.nn.attention import StackedAttention
 
 from benchmarks.workloads import Bench
-from vqa.nn.attention import StackedAttention
 
 _PER_IMAGE = re.compile(r"attention\.(project|hops\.\d+\.image|visual\.item)\.")
 _PER_WORD = re.compile(r"encoder\.|attention\.textual\.(item|score)\.")

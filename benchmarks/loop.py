@@ -8,10 +8,10 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import LambdaCallback
+from vqa.training.scoring import Scorer
 
 from benchmarks.workloads import Bench, Workload
 from vqa.training.fitting import Run, set_up
-from vqa.training.scoring import Scorer
 from vqa.training.trainer import make_trainer
 
 

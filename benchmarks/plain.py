@@ -14,13 +14,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, RandomSampler
+from vqa.models.recipe import OPTIMIZERS
+from vqa.nn.attention import StackedAttention
+from vqa.nn.encoders import BiLSTMEncoder, LSTMEncoder
 
 from benchmarks.workloads import Bench
 from vqa.batching.collation import Collator
 from vqa.features.cache.grids import Grids
-from vqa.models.recipe import OPTIMIZERS
-from vqa.nn.attention import StackedAttention
-from vqa.nn.encoders import BiLSTMEncoder, LSTMEncoder
 from vqa.nn.parts import Questions, masked_mean, masked_softmax
 from vqa.training.fitting import Run
 

@@ -37,6 +37,7 @@ optim:
   question_lr: null # the encoder's rate; null: lr
   embedding_lr: null # the word embeddings' rate; null: the encoder's
   momentum: 0.9 # of sgd
+  betas: [0.9, 0.999] # of adam and adamw
   weight_decay: 0.05
   schedule: cosine # cosine, exponential or constant
   decay: 0.9 # the exponential schedule's factor an epoch

@@ -5,11 +5,11 @@ import argparse
 import numpy as np
 from matplotlib.figure import Figure
 from tabulate import tabulate
+from vqa.models.network import Network
 
 from experiments.reproduce import SWEEPS, TABLES
 from experiments.rescoring import Setting, checkpoints, rescore, show
 from vqa.checkpoint import load_model
-from vqa.models.network import Network
 from vqa.reporting.sweep.intervals import mean_interval
 
 CURVES = {

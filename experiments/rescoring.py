@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 import torch
+from vqa.models.network import Network
+from vqa.training.preparation import prepare
 
 from vqa.data.opening import open_dataset
 from vqa.datamodules import Loading
 from vqa.features.backbone import Backbone
 from vqa.features.text_model import TextModel
-from vqa.models.network import Network
 from vqa.reporting.sweep.intervals import Estimate
-from vqa.training.preparation import prepare
 from vqa.training.settings import Common
 from vqa.training.trainer import make_trainer
 

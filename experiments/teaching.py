@@ -13,6 +13,7 @@ import numpy as np
 import yaml
 from PIL.Image import Image
 from tabulate import tabulate
+from vqa.models.network import Network
 
 from experiments.reproduce import SEEDS, SWEEPS, TABLES, train
 from experiments.rescoring import checkpoints, rescore, show
@@ -23,7 +24,6 @@ from vqa.data.opening import open_dataset
 from vqa.features.backbone import Backbone
 from vqa.features.cache.grids import GridBatch
 from vqa.features.text_model import TextModel
-from vqa.models.network import Network
 from vqa.reporting.sweep.intervals import mean_interval
 
 ANSWERS, SHOTS, SEEN = 30, 5, range(10, 41)  # drawn from the answers that training has this often

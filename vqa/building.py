@@ -5,6 +5,10 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, TypeVar
 
+import pydantic
+from pydantic_core import ErrorDetails, to_jsonable_python
+
+from vqa.compat import MOVED_CLASSES
 from vqa.errors import VQAError
 
 T = TypeVar("T")
@@ -13,7 +17,7 @@ T = TypeVar("T")
 def find_class(group: str, settings: Mapping[str, Any], base: type[T], trust: bool) -> type[T]:
     """The subclass of `base` that `_target_` names. Without `trust`, only the project's own are imported."""
     target = str(settings.get("_target_"))
-    module, _, name = target.rpartition(".")
+    module, _, name = MOVED_CLASSES.get(target, target).rpartition(".")
     if not trust and not module.startswith("vqa."):
         raise VQAError(
             f"The checkpoint's {group} is {target}, which is not part of this project, and loading it would "
@@ -37,3 +41,40 @@ def build(group: str, settings: Mapping[str, Any], base: type[T], trust: bool, *
     except TypeError as error:
         raise VQAError(f"The {group} {cls.__name__} does not fit its settings: {error}.") from None
     return cls(**given, **keys)
+
+
+def settings_of(cls: type, **keys: Any) -> dict[str, Any]:
+    """The plain settings that `build` makes this class from.
+
+    Its defaults are written out, so that a checkpoint keeps its meaning when they change.
+    """
+    parameters = inspect.signature(cls).parameters.values()
+    defaults = {item.name: item.default for item in parameters if item.default is not item.empty}
+    defaults.pop("config", None)  # a model's first argument, which no file gives
+    return {"_target_": f"{cls.__module__}.{cls.__qualname__}", **to_jsonable_python(defaults | keys)}
+
+
+def validated(schema: type[T], values: Mapping[str, Any]) -> T:
+    """The dataclass `schema` with these values, converted to its fields' types and checked against them."""
+    try:
+        return pydantic.TypeAdapter(schema).validate_python(values)
+    except pydantic.ValidationError as error:
+        raise VQAError(_explain(error.errors()[0])) from None
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = ".".join(map(str, error["loc"]))
+    given = f"{error['input']!r:.80}"
+    context = error.get("ctx", {})
+    match error["type"]:
+        case "greater_than_equal":
+            return f"{key} must be {context['ge']:g} or more, not {given}."
+        case "literal_error":
+            options = context["expected"].replace("'", "")
+            options = f"one of {options.replace(' or ', ', ')}" if "," in options else options
+            return f"{key} must be {options}, not {given}."
+        case "unexpected_keyword_argument":
+            return f"Unknown key {key!r}."
+        case "missing":
+            return f"{key} is missing."
+    return f"{key} cannot be {given}: {error['msg'].removeprefix('Input ')}."

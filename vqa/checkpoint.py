@@ -1,63 +1,68 @@
-"""The stored format, and the model built from it.
+"""The stored format of a model.
 
-A checkpoint is a `torch.save` of tensors and plain values: `state_dict`, and under `vqa` the format's
-version and the `Blueprint`. `last.ckpt` has Lightning's training state beside them.
+A checkpoint is a `torch.save` of tensors and plain values: `state_dict`, and under `vqa` a header with the
+format's number and the `ModelConfig`. `last.ckpt` has Lightning's training state beside them.
 """
 
-import logging
 import pickle
-from collections.abc import Mapping
-from dataclasses import fields
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+import pydantic
 import torch
 
 from vqa.batching.vocabulary import Vocabulary
-from vqa.building import build, find_class
+from vqa.compat import CHECKPOINT_FORMAT, identity, upgrade_checkpoint
 from vqa.errors import VQAError
 from vqa.files import replacing
-from vqa.models.base import Blueprint, Model
-from vqa.models.network import Network, Parts
-from vqa.nn.parts import Attention, Encoder, Memory
 
-FORMAT = 1
+Parts = dict[str, dict[str, Any]]  # the settings of `model` and, if it has them, of its parts
 
-log = logging.getLogger(__name__)
+_BACKBONE_KEYS = ("digest", "size", "layer", "precision", "storage")
+_ZIP_SIGNATURE = b"PK\x03\x04"
 
 
-def build_model(blueprint: Blueprint, trust: bool) -> Model:
-    settings = blueprint.parts
-    if not issubclass(find_class("model", settings["model"], Model, trust), Network):
-        return build("model", settings["model"], Model, trust, blueprint=blueprint)
-    # `grid` stands for the grid's channels, which no config file knows.
-    reading = {
-        key: blueprint.channels if value == "grid" else value for key, value in settings["encoder"].items()
-    }
-    words = len(blueprint.vocabulary.words)
-    encoder = build(
-        "encoder", reading, Encoder, trust, vocabulary_size=words, text_width=blueprint.text_width
-    )
-    widths = {
-        "channels": blueprint.channels,
-        "question_width": encoder.width,
-        "word_width": encoder.word_width,
-    }
-    parts = Parts(
-        encoder,
-        build("attention", settings["attention"], Attention, trust, **widths),
-        lambda width: build("memory", settings["memory"], Memory, trust, query_width=width),
-    )
-    return build("model", settings["model"], Model, trust, blueprint=blueprint, parts=parts)
+@dataclass
+class ModelConfig:
+    """All that a model is built from, as plain values."""
 
+    parts: Parts
+    vocabulary: Vocabulary
+    channels: int  # of the grids; 0 if the model looks at none
+    backbone: dict[str, Any] | None = None  # descriptions of the frozen networks
+    text_model: dict[str, Any] | None = None
+    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # `Input.describe()` by name
+    data: dict[str, Any] | None = None
+    data_dir: str | None = None
 
-def header(blueprint: Blueprint) -> dict[str, Any]:
-    vocabulary = {field.name: getattr(blueprint.vocabulary, field.name) for field in fields(Vocabulary)}
-    return {"format": FORMAT, **vars(blueprint), "vocabulary": vocabulary}
+    @classmethod
+    def from_header(cls, header: Mapping[str, Any]) -> "ModelConfig":
+        return pydantic.TypeAdapter(cls).validate_python(header)
 
+    def header(self) -> dict[str, Any]:
+        vocabulary = {item.name: getattr(self.vocabulary, item.name) for item in fields(Vocabulary)}
+        return {"format": CHECKPOINT_FORMAT, **vars(self), "vocabulary": vocabulary}
 
-def save_model(model: Model, path: Path) -> None:
-    write_checkpoint({"vqa": header(model.blueprint), "state_dict": model.state_dict()}, path)
+    @property
+    def text_width(self) -> int:
+        return self.text_model["width"] if self.text_model else 0
+
+    def identity(self) -> dict[str, Any]:
+        """What decides the model's meaning, named as a refusal names it. Paths do not count."""
+        backbone = self.backbone or {}
+        return identity(
+            {
+                **self.parts,
+                "data or answers": self.header()["vocabulary"],
+                "backbone": {key: backbone.get(key) for key in _BACKBONE_KEYS},
+                "text_model": (self.text_model or {}).get("digest"),
+                "inputs": self.inputs,
+            }
+        )
 
 
 def write_checkpoint(contents: Mapping[str, Any], path: Path) -> None:
@@ -66,49 +71,50 @@ def write_checkpoint(contents: Mapping[str, Any], path: Path) -> None:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
+    """The contents in the current format, on the CPU. None of the file's code is run."""
     if not path.is_file():
         raise VQAError(f"There is no checkpoint at {path}. A run keeps its own in checkpoints/best.ckpt.")
+    contents = _load(path)
+    header = contents.get("vqa") if isinstance(contents, dict) else None
+    if not isinstance(header, dict) or not isinstance(header.get("format"), int):
+        raise VQAError(f"{path} is not a checkpoint of this project: another program wrote it.")
+    if header["format"] > CHECKPOINT_FORMAT:
+        raise VQAError(
+            f"{path} has format {header['format']}, which is newer than this release reads "
+            f"({CHECKPOINT_FORMAT}). Upgrade the package."
+        )
+    with damage_reported(path):
+        upgrade_checkpoint(contents)
+    return contents
+
+
+@contextmanager
+def damage_reported(path: Path) -> Iterator[None]:
+    """Turns a failure to make sense of a checkpoint's contents into a refusal that names the file."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        reason = " ".join(f"{type(error).__name__}: {error}".split())
+        raise VQAError(f"{path} is damaged: its contents do not make a model ({reason:.300}).") from None
+
+
+def _load(path: Path) -> Any:
     with path.open("rb") as file:
+        if not _ZIP_SIGNATURE.startswith(file.read(len(_ZIP_SIGNATURE))):
+            raise VQAError(
+                f"{path} is not a checkpoint, and was not opened. It may be a web page or a Git LFS pointer "
+                "that was saved in its place: download it again."
+            )
         try:
-            contents = torch.load(file, map_location="cpu", weights_only=True)
+            # torch writes each entry's CRC, but does not check it when it reads.
+            if entry := zipfile.ZipFile(file).testzip():
+                raise zipfile.BadZipFile(entry)
+            file.seek(0)
+            return torch.load(file, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError:
             raise VQAError(
                 f"{path} is not a checkpoint of this project: it holds more than tensors and plain "
                 "values, so it was not opened."
             ) from None
         except Exception:  # a damaged archive fails in many ways
-            raise VQAError(f"{path} is truncated, damaged or not a checkpoint. Copy it again.") from None
-    stored = contents.get("vqa") if isinstance(contents, dict) else None
-    if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
-        raise VQAError(f"{path} is not a checkpoint of this project: another program wrote it.")
-    if stored["format"] > FORMAT:
-        raise VQAError(
-            f"{path} has format {stored['format']}, which is newer than this release reads ({FORMAT}). "
-            "Upgrade the package."
-        )
-    return contents
-
-
-def stored_blueprint(contents: Mapping[str, Any]) -> Blueprint:
-    stored = {key: value for key, value in contents["vqa"].items() if key != "format"}
-    stored["vocabulary"] = Vocabulary(**stored["vocabulary"])
-    return Blueprint(**stored)
-
-
-def load_model(path: Path, trust: bool = False) -> Model:
-    """On the CPU and in evaluation mode."""
-    if not trust and torch.__version__ < "2.10":
-        log.warning("A crafted file can attack this torch (CVE-2026-24747). 2.10 is safe from it.")
-    contents = read_checkpoint(path)
-    try:
-        with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
-            model = build_model(stored_blueprint(contents), trust)
-        model.load_state_dict(contents["state_dict"])
-    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        raise VQAError(f"{path} is damaged: its contents do not make a model ({error!r:.300}).") from None
-    reads_text = model.needs_word_states or model.needs_answer_vectors
-    if (model.needs_image and not model.blueprint.backbone) or (
-        reads_text and not model.blueprint.text_model
-    ):
-        raise VQAError(f"{path} is damaged: it does not say which frozen networks its model needs.")
-    return model.eval()
+            raise VQAError(f"{path} is truncated or damaged: copy it again.") from None

@@ -28,3 +28,17 @@ class Result:
     unknown_words: list[str] = field(default_factory=list)
     evidence: list[Evidence] = field(default_factory=list)
     boxes: np.ndarray | None = None  # [regions, 4] as x1, y1, x2, y2 in fractions of the picture
+
+
+@dataclass
+class Answer:
+    """What a model's `answer` gives for one question. Scores and a `Result` are made from it."""
+
+    top: list[tuple[str, float]]  # open-ended answers with probabilities, best first; at least one
+    choices: list[tuple[str, float]] = field(default_factory=list)  # the same for the question's choices
+    # The rest is needed only when an explanation is asked for, and means what it means in `Result`.
+    attention: np.ndarray | None = None
+    boxes: np.ndarray | None = None
+    word_attention: np.ndarray | None = None
+    unknown_words: list[str] = field(default_factory=list)
+    evidence: list[Evidence] = field(default_factory=list)  # for any answer, nearest first

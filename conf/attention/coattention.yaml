@@ -1,4 +1,4 @@
-_target_: vqa.nn.attention.CoAttention
+_target_: vqa.models.memvqa.CoAttention
 name: coattention
 hidden: ${sizes.attention}
 project: true # the grid to the word states' width; false needs encoder.hidden=grid

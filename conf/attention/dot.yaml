@@ -1,4 +1,4 @@
-_target_: vqa.nn.attention.DotAttention
+_target_: vqa.models.recall.DotAttention
 name: dot
 layers: 2
 heads: 2

@@ -1,2 +1,2 @@
-_target_: vqa.nn.attention.NoAttention
+_target_: vqa.nn.layers.NoAttention
 name: none

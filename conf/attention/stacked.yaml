@@ -1,4 +1,4 @@
-_target_: vqa.nn.attention.StackedAttention
+_target_: vqa.models.san.StackedAttention
 name: stacked
 layers: 2
 hidden: ${sizes.attention}

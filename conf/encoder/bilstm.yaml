@@ -1,4 +1,4 @@
-_target_: vqa.nn.encoders.BiLSTMEncoder
+_target_: vqa.models.memvqa.BiLSTMEncoder
 name: bilstm
 embedding: ${sizes.embedding}
 hidden: ${sizes.hidden} # both directions together; `grid` for the grid's channels

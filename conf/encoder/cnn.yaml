@@ -1,4 +1,4 @@
-_target_: vqa.nn.encoders.CNNEncoder
+_target_: vqa.models.san.CNNEncoder
 name: cnn
 embedding: ${sizes.embedding}
 filters: ${sizes.filters} # unigram, bigram, trigram

@@ -1,4 +1,4 @@
-_target_: vqa.nn.encoders.LSTMEncoder
+_target_: vqa.models.san.LSTMEncoder
 name: lstm
 embedding: ${sizes.embedding}
 hidden: ${sizes.hidden}

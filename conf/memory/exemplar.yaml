@@ -1,4 +1,4 @@
-_target_: vqa.nn.exemplar.ExemplarMemory
+_target_: vqa.models.exemplar.ExemplarMemory
 name: exemplar
 neighbours: 32
 temperature: 0.05 # of the softmax over their similarities

@@ -1,4 +1,4 @@
-_target_: vqa.nn.memory.LiteralMemory
+_target_: vqa.models.memvqa.LiteralMemory
 name: literal
 slots: 128
 decay: 1.0e-4 # gamma

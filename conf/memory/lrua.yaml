@@ -1,4 +1,4 @@
-_target_: vqa.nn.memory.LRUAMemory
+_target_: vqa.models.lrua.LRUAMemory
 name: lrua
 slots: 1024
 decay: 0.95 # of usage, each step

@@ -3,7 +3,7 @@ accelerator: auto
 devices: 1
 num_nodes: 1
 strategy: auto # DDP on more than one device
-precision: auto # bf16-mixed on a GPU that has it, else 32
+precision: auto # bf16-mixed on a GPU or CPU that has it natively, else 32
 max_epochs: 12
 min_epochs: null
 max_steps: -1

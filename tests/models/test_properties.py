@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from vqa.nn.exemplar import ExemplarMemory
+from vqa.nn.memory import LRUAMemory
 
 from tests.models.building import EXAMPLES, make
 from vqa.data.example import Example
 from vqa.models.base import ranked_choices
-from vqa.nn.exemplar import ExemplarMemory
-from vqa.nn.memory import LRUAMemory
 from vqa.nn.parts import Memory
 
 MODELS = [

@@ -1,8 +1,8 @@
 import pytest
 import torch
+from vqa.models.recipe import Recipe
 
 from tests.models.building import make
-from vqa.models.recipe import Recipe
 
 
 def with_gradients(*values):

@@ -3,11 +3,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from vqa.nn.exemplar import ExemplarMemory
 
 from tests.support import evaluate, predictions, train
 from vqa import Answerer, VQAError
 from vqa.nn import exemplar
-from vqa.nn.exemplar import ExemplarMemory
 
 QUESTION = "What colour is the box?"
 NOISE = np.random.default_rng(0).integers(0, 256, (30, 40, 3), dtype=np.uint8)

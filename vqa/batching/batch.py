@@ -1,16 +1,16 @@
-"""One step's questions, with each of their images once. Shapes are named in vqa/nn/parts.py."""
+"""One step's questions, with what the model asked for about them. Shapes are named in vqa/nn/parts.py."""
 
 import hashlib
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from vqa.batching.sampler import Share
-from vqa.nn.parts import Questions, Regions
+from vqa.batching.sampler import RankSlice
+from vqa.nn.parts import Questions
 
 
 @dataclass
@@ -21,40 +21,43 @@ class Choices:
     mask: Tensor  # [Q, N]
     answers: Tensor  # [Q, N] ids in the answer table; -1 if not in it
     correct: Tensor  # [Q, N] true where the candidate is the consensus answer
-    vectors: Tensor | None  # [Q, N, text_width], if the model scores answers by their text
 
 
 @dataclass
 class Batch:
+    texts: list[str]  # the questions
     questions: Questions
-    regions: Regions | None  # None if the model does not look at pictures
-    grid_rows: Tensor  # [I] each image's row in the store
-    image_ids: Tensor  # [Q] the same for a picture in every batch, split and run
-    texts: list[str]
+    inputs: dict[str, Any]  # what each `Input` of the model gave, by its name
+    images: list[str]  # each question's `Example.image`
+    image_ids: Tensor  # [Q] numbers for those names, the same in every batch, split and run
     types: Tensor  # [Q] question types; -1 if unknown
-    labels: Tensor  # [Q] the consensus answer's id in the answer table; -1 if not in it
+    answers: list[str | None]  # the consensus answers, where the split has them
+    labels: Tensor  # [Q] their ids in the answer table; -1 if not in it
     targets: Tensor  # [Q, answers] classes...
     target_weights: Tensor  # [Q, answers] ...and their shares, which sum to 1, or to 0 if none is a class
     choices: Choices | None
-    share: Share
+    slice: RankSlice
 
     def to(self, device: torch.device | str) -> "Batch":
-        ahead = torch.device(device).type == "cuda"
-        return _map_tensors(self, lambda tensor: tensor.to(device, non_blocking=ahead))
+        non_blocking = torch.device(device).type == "cuda"
+        return _map_tensors(self, lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Batch":
-        return _map_tensors(self, Tensor.pin_memory)
+        return _map_tensors(self, lambda tensor: tensor.pin_memory())
 
 
-def image_id(image: str) -> int:
-    return int.from_bytes(hashlib.blake2b(image.encode(), digest_size=7).digest())
+def hash_to_id(text: str) -> int:
+    """A number that fits an int64 and is never negative."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
 
 
-def _map_tensors(record: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    record = copy(record)
-    for name, value in vars(record).items():
-        if isinstance(value, Tensor):
-            setattr(record, name, change(value))
-        elif isinstance(value, Questions | Regions | Choices):
-            setattr(record, name, _map_tensors(value, change))
-    return record
+def _map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """Looks into dictionaries and dataclasses. Lists hold text, and are left alone."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: _map_tensors(item, change) for key, item in value.items()}
+    if is_dataclass(value):
+        value = copy(value)
+        vars(value).update(_map_tensors(vars(value), change))
+    return value

@@ -1,4 +1,4 @@
-"""Which questions make each step. The plan depends on the seed and epoch alone, never on the ranks."""
+"""A batch sampler that groups questions by image. Its order depends on the seed and epoch alone."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,17 +6,29 @@ from dataclasses import dataclass
 import numpy as np
 
 
-@dataclass(frozen=True)
-class Share:
-    """One rank's part of a step. All ranks get as many rows: the step's last row is repeated to fill up."""
+@dataclass
+class RankSlice:
+    """One rank's part of a step. All ranks get as many rows: the step's last row is repeated as padding."""
 
     rows: np.ndarray
-    real: int  # how many of `rows`, from the first, are not filling
+    real: int  # how many of `rows`, from the first, are not padding
     total: int  # the step's real rows over all ranks
 
+    @classmethod
+    def whole(cls, rows: np.ndarray) -> "RankSlice":
+        return cls(rows, len(rows), len(rows))
 
-class GroupedSampler:
-    """Keeps an image's questions together, in runs of at most `per_image`. No seed gives a fixed order."""
+
+class GroupedBatchSampler:
+    """Yields this rank's slice of each step. The steps are the same for any number of ranks.
+
+    Args:
+        rows: The questions to draw.
+        images: The image of every question of the split.
+        batch_size: Questions a step, over all ranks.
+        per_image: The most of an image's questions that stay together; None for all.
+        seed: None gives a fixed order.
+    """
 
     def __init__(
         self,
@@ -28,33 +40,39 @@ class GroupedSampler:
         rank: int = 0,
         ranks: int = 1,
     ) -> None:
-        self.rows, self.images = rows, images[rows]
-        self.batch_size, self.per_image, self.seed = batch_size, per_image or len(rows), seed
-        self.rank, self.ranks = rank, ranks
-        self.epoch = self.offset = 0  # where the next pass starts; the training loop moves these
+        self.rows = rows
+        self.images = images[rows]
+        self.batch_size = batch_size
+        self.per_image = per_image or len(rows)
+        self.seed = seed
+        self.rank = rank
+        self.ranks = ranks
+        self.position = (0, 0)  # the epoch and the batch that the next pass starts at
 
     def __len__(self) -> int:
         return -(-len(self.rows) // self.batch_size)
 
-    def __iter__(self) -> Iterator[Share]:
-        order = self._order()
-        for start in range(self.offset * self.batch_size, len(order), self.batch_size):
+    def __iter__(self) -> Iterator[RankSlice]:
+        epoch, offset = self.position
+        order = self._order(epoch)
+        for start in range(offset * self.batch_size, len(order), self.batch_size):
             step = order[start : start + self.batch_size]
             size = -(-len(step) // self.ranks)
             places = np.arange(self.rank * size, (self.rank + 1) * size)
-            yield Share(step[places.clip(max=len(step) - 1)], int((places < len(step)).sum()), len(step))
+            real = int((places < len(step)).sum())
+            yield RankSlice(step[places.clip(max=len(step) - 1)], real, len(step))
 
-    def _order(self) -> np.ndarray:
+    def _order(self, epoch: int) -> np.ndarray:
         if self.seed is None:
             return self.rows[np.argsort(self.images, kind="stable")]
-        random = np.random.default_rng([self.seed, self.epoch])
+        random = np.random.default_rng([self.seed, epoch])
         by_image = np.lexsort((random.random(len(self.rows)), self.images))
-        runs = np.cumsum(seats(self.images[by_image]) % self.per_image == 0) - 1
-        turn = random.permutation(runs[-1] + 1)[runs]
-        return self.rows[by_image[np.argsort(turn, kind="stable")]]
+        groups = np.cumsum(positions_in_groups(self.images[by_image]) % self.per_image == 0) - 1
+        group_order = random.permutation(groups[-1] + 1)[groups]
+        return self.rows[by_image[np.argsort(group_order, kind="stable")]]
 
 
-def seats(groups: np.ndarray) -> np.ndarray:
+def positions_in_groups(groups: np.ndarray) -> np.ndarray:
     """Each entry's position among the entries of its own group: [7, 3, 7, 7] -> [0, 0, 1, 2]."""
     order = np.argsort(groups, kind="stable")
     ordered = groups[order]

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from vqa.batching.parsed import NONE, ParsedSplit
 from vqa.errors import VQAError
-from vqa.metrics.answers import answer_key
+from vqa.metrics.answers import RULES, answer_key
 
 RESERVED = ["<pad>", "<unknown>"]
 UNKNOWN = 1
@@ -21,7 +22,25 @@ class Vocabulary:
     counts: list[int]  # how often each was a training question's consensus answer
     classes: int  # how many of the first answers the classifier has
     types: list[str]
-    scoring: str
+    scoring: str  # the rule for which spellings are one answer
+
+    def __post_init__(self) -> None:
+        if not 0 < self.classes <= len(self.answers) == len(self.counts):
+            raise ValueError("the answers, their counts and the number of classes disagree")
+        if self.scoring not in RULES:
+            raise ValueError(f"the answer rule {self.scoring!r} is not known")
+
+    @classmethod
+    def example(cls, words: int = 1000, answers: int = 1000) -> "Vocabulary":
+        """Made-up entries, for a model that is built without data."""
+        return cls(
+            words=RESERVED + [f"word{number}" for number in range(words)],
+            answers=[f"answer{number}" for number in range(answers)],
+            counts=[1] * answers,
+            classes=answers,
+            types=[""],
+            scoring="exact",
+        )
 
     @classmethod
     def of(cls, train: ParsedSplit, top: int | None, scoring: str) -> "Vocabulary":
@@ -51,10 +70,6 @@ class Vocabulary:
     def seen(self) -> dict[str, int]:
         return dict(zip(self.answers, self.counts, strict=True))
 
-    @property
-    def class_keys(self) -> set[str]:
-        return set(self.answers[: self.classes])
-
     def word_ids(self, words: Sequence[str]) -> np.ndarray:
         return np.array([self.word_index.get(word, UNKNOWN) for word in words], dtype=np.int64)
 
@@ -70,3 +85,10 @@ class Vocabulary:
             self.answers.append(answer)
             self.counts.append(0)
         return position
+
+    def keep_answers(self, kept: np.ndarray) -> np.ndarray:
+        """Drops the answers that the mask `kept` does not mark. Returns each old id's new one, or NONE."""
+        self.answers = list(compress(self.answers, kept))
+        self.counts = list(compress(self.counts, kept))
+        vars(self).pop("answer_index", None)
+        return np.where(kept, kept.cumsum() - 1, NONE)

@@ -2,14 +2,12 @@
 
 import argparse
 import functools
-import hashlib
 import os
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import hydra
 import platformdirs
@@ -21,8 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from vqa.cli.overrides import as_hydra_overrides
 from vqa.errors import VQAError
-
-T = TypeVar("T")
+from vqa.runs.folder import new_run_name
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_DIR = (
@@ -31,19 +28,21 @@ CONFIG_DIR = (
 
 
 def run_hydra(
-    task: Callable[[DictConfig], Any], config_name: str, adjust: Callable[[list[str]], list[str]] = list
-) -> None:
-    """Runs `task` as `@hydra.main` would. `adjust` may change the arguments first."""
-    typed = sys.argv
-    folders = [CONFIG_DIR, *_add_user_folder(typed[1:])]
+    task: Callable[[DictConfig], Any],
+    config_name: str,
+    arguments: list[str],
+    adjust: Callable[[list[str]], list[str]] = list,
+) -> Path | None:
+    """Runs `task` as `@hydra.main` would, and returns the job's folder. `adjust` may change the arguments."""
+    folders = [CONFIG_DIR, *_add_user_folder(arguments)]
     backbones = [path.stem for folder in folders for path in folder.glob("backbone/*.yaml")]
-    arguments = adjust(as_hydra_overrides(typed[1:], backbones))
-    sys.argv = [typed[0], *_overrides_together(arguments)]
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, where it would print a traceback and exit
+    arguments = _overrides_together(adjust(as_hydra_overrides(arguments, backbones)))
+    outputs: list[Path] = []
     refusals: list[VQAError] = []
 
     @functools.wraps(task)
     def job(cfg: DictConfig) -> Any:
+        outputs.append(Path(HydraConfig.get().runtime.output_dir))
         try:
             return task(cfg)
         except VQAError as error:
@@ -51,6 +50,10 @@ def run_hydra(
                 raise
             refusals.append(error)  # raised below, or Hydra would put every override before the message
 
+    typed = sys.argv
+    sys.argv = [typed[0], *arguments]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, where it would print a traceback and exit
+    _run_name.cache_clear()
     try:
         hydra.main(str(CONFIG_DIR), config_name, version_base="1.3")(job)()
     except (HydraException, OmegaConfBaseException) as error:
@@ -59,31 +62,14 @@ def run_hydra(
         sys.argv = typed
     if refusals:
         raise refusals[0]
+    return outputs[-1] if outputs else None
 
 
-def settings_from(cfg: DictConfig, schema: type[T]) -> T:
-    """The config's values for a dataclass's fields, checked against their types."""
+def plain_values(cfg: DictConfig) -> dict[str, Any]:
     try:
-        values = {
-            field.name: _plain(cfg[field.name]) for field in fields(cast(Any, schema)) if field.name in cfg
-        }
-        scalars = {key: value for key, value in values.items() if not isinstance(value, dict)}
-        checked = cast(DictConfig, OmegaConf.merge(OmegaConf.structured(schema), scalars))
+        return cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True))
     except OmegaConfBaseException as error:
         raise VQAError(_explain(error)) from None
-    return schema(**values | {key: checked[key] for key in scalars})
-
-
-def _plain(value: Any) -> Any:
-    return (
-        OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
-        if OmegaConf.is_config(value)
-        else value
-    )
-
-
-def run_folder() -> Path:
-    return Path(HydraConfig.get().runtime.output_dir)
 
 
 def _add_user_folder(arguments: list[str]) -> list[Path]:
@@ -119,20 +105,7 @@ def _explain(error: Exception) -> str:
     return text.split("\n\n")[0].strip() + cause
 
 
-def _run_name(now: str) -> str:
-    """A requeued Slurm job must find its folder again, so there the name holds no time."""
-    if "SLURM_JOB_ID" not in os.environ:
-        return now
-    name = f"slurm-{os.environ['SLURM_JOB_ID']}/{hashlib.sha256(repr(sys.argv).encode()).hexdigest()[:8]}"
-    requeued, ranks = (
-        os.environ.get("SLURM_RESTART_COUNT", "0") != "0",
-        os.environ.get("SLURM_STEP_NUM_TASKS", "1"),
-    )
-    typed_again = (
-        not requeued and ranks == "1" and "RANK" not in os.environ and Path("outputs", name).exists()
-    )
-    return now if typed_again else name  # as in an interactive allocation, where the first run must stay
-
+_run_name = functools.cache(new_run_name)  # it claims a folder, and Hydra may ask more than once
 
 OmegaConf.register_new_resolver("user_cache", lambda: platformdirs.user_cache_dir("vqa"), replace=True)
-OmegaConf.register_new_resolver("run_name", _run_name, replace=True)
+OmegaConf.register_new_resolver("run_name", lambda *_: _run_name(), replace=True)

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -20,7 +21,12 @@ def friendly_errors(main: Callable[P, T]) -> Callable[P, T]:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe may not be able to encode a user's labels
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            return main(*args, **kwargs)
+            returned = main(*args, **kwargs)
+            sys.stdout.flush()  # so that a closed pipe is noticed here, and not as Python exits
+            return returned
+        except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise SystemExit(141) from None  # the shell's status for SIGPIPE
         except (VQAError, OSError) as error:
             print(f"error: {_describe(error)}", file=sys.stderr)
             raise SystemExit(1) from None

@@ -1,33 +1,46 @@
 """`vqa-evaluate`."""
 
+import sys
 from pathlib import Path
 
 from omegaconf import DictConfig
 
-from vqa.cli.entry import run_folder, run_hydra, settings_from
+from vqa.building import validated
+from vqa.cli.entry import plain_values, run_hydra
 from vqa.cli.errors import friendly_errors
+from vqa.cli.output import OutputFolder
 from vqa.training.settings import EvaluateSettings
+from vqa.training.stopping import stoppable
 
 
 @friendly_errors
 def main() -> None:
-    run_hydra(evaluate, "evaluate", _over_the_checkpoints_data)
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> Path | None:
+    return run_hydra(evaluate, "evaluate", arguments, _over_the_checkpoints_data)
 
 
 def evaluate(cfg: DictConfig) -> None:
-    settings = settings_from(cfg, EvaluateSettings)
-    if settings.predictions is None:
-        from vqa.training import evaluating
+    settings = validated(EvaluateSettings, plain_values(cfg))
+    with OutputFolder(cfg).in_use() as folder, stoppable():
+        if settings.predictions is None:
+            from vqa.training import evaluating
 
-        evaluating.evaluate(settings, run_folder())
-        return
+            evaluating.evaluate(settings, folder.path)
+        else:
+            _score_predictions(settings, settings.predictions.expanduser(), folder.path)
+        folder.accept()
 
+
+def _score_predictions(settings: EvaluateSettings, path: Path, folder: Path) -> None:
     from vqa.data.opening import open_dataset
     from vqa.evaluation.outputs import score_file
 
-    dataset = open_dataset(settings.data, settings.data_dir or Path("data"))
+    dataset = open_dataset(settings.data, settings.data_dir or Path("data"), cache_dir=settings.cache_dir)
     dataset.require([settings.split], images=False, download=settings.download)
-    score_file(run_folder(), dataset, settings.split, settings.predictions.expanduser())
+    score_file(folder, dataset, settings.split, path)
 
 
 def _over_the_checkpoints_data(arguments: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vqa.cli.errors import friendly_errors
+from vqa.compat import identity
 from vqa.errors import VQAError
 
 if TYPE_CHECKING:
@@ -130,12 +131,13 @@ def _evaluate(run: "Run", checkpoint: Path, split: str, folder: Path, trust: boo
     """As evaluate.py does by default, but with the run's own data, cache and batch size."""
     from hydra import compose, initialize_config_dir
 
-    from vqa.cli.entry import CONFIG_DIR, settings_from
+    from vqa.building import validated
+    from vqa.cli.entry import CONFIG_DIR, plain_values
     from vqa.training.evaluating import evaluate
     from vqa.training.settings import EvaluateSettings
 
     with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-        defaults = settings_from(compose("evaluate", ["checkpoint=best.ckpt"]), EvaluateSettings)
+        defaults = validated(EvaluateSettings, plain_values(compose("evaluate", ["checkpoint=best.ckpt"])))
     settings = dataclasses.replace(
         defaults,
         checkpoint=checkpoint,
@@ -167,7 +169,7 @@ def _outside_rows(
 
     run = rows[0].runs[0]
     config = run.record.config
-    if any(row.runs[0].record.config["data"] != config["data"] for row in rows):
+    if any(identity(row.runs[0].record.config)["data"] != identity(config)["data"] for row in rows):
         raise VQAError(
             "--predictions needs runs with the same data settings. Report on one data set at a time."
         )

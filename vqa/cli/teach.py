@@ -30,8 +30,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise VQAError(f"No taught example has the answer {answer!r}, so nothing was written.")
         print(f"Examples forgotten for {answer!r}: {forgotten:,}")
     if lessons:
-        answerer.teach_many(lessons)
-        print(f"Examples taught: {len(lessons):,}")
+        stored = answerer.teach_many(lessons)
+        print(f"Examples taught: {stored:,}")
+        if repeats := len(lessons) - stored:
+            print(f"Rows replaced by a later one for the same picture and question: {repeats:,}")
     answerer.save(options.out)
     print(f"Saved to {options.out}")
 

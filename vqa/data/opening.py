@@ -18,9 +18,9 @@ def open_dataset(
     return dataset
 
 
-def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
+def with_absolute_paths(settings: Mapping[str, Any], trust: bool = True) -> dict[str, Any]:
     """Settings that mean the same from any working directory, to be stored in a checkpoint."""
-    cls = find_class("data set", settings, Dataset, trust=True)  # type: ignore[type-abstract]
+    cls = find_class("data set", settings, Dataset, trust)  # type: ignore[type-abstract]
     paths = [key for key in getattr(cls, "path_keys", ()) if settings.get(key) is not None]
     return {**settings, **{key: _absolute(settings[key]) for key in paths}}
 

@@ -109,7 +109,9 @@ def _extract(
     unreadable: dict[str, str] = {}
     # Corrupt files come to light as they are extracted. If the run is to be refused anyway, only look.
     if problems and not skip:
-        for key, path in tqdm(paths.items(), desc="Checking images", unit="image", delay=2, leave=False):
+        for key, path in tqdm(
+            paths.items(), desc="Checking images", unit="image", delay=2, leave=False, disable=None
+        ):
             if key not in store and (problem := _problem_with(path)):
                 unreadable[key] = problem
     elif _has_work(store, paths, unreadable):

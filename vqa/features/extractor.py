@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from vqa.cluster import local_rank, usable_cores
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.features.cache import store as stores
@@ -37,13 +38,6 @@ def images_per_shard(backbone: Backbone) -> int:
     return max(1, min(stores.SHARD_IMAGES, stores.SHARD_BYTES // grid_bytes(backbone)))
 
 
-def available_cores() -> int:
-    """Those that this job may use: under Slurm or `taskset`, fewer than the machine has."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def device_kind(accelerator: str) -> str:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     wanted = {"auto": list(available), "gpu": ["cuda", "mps"]}.get(accelerator, [accelerator])
@@ -56,7 +50,7 @@ def device_kind(accelerator: str) -> str:
 
 
 def own_gpu() -> int:
-    rank = int(os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", 0)))  # set by torchrun or Slurm
+    rank = local_rank()
     return rank % torch.cuda.device_count() if rank else torch.cuda.current_device()
 
 
@@ -113,10 +107,10 @@ class Extractor:
     def run(self, processes: int = 1, quiet: bool = False) -> dict[str, str]:
         """Returns once every image is stored, by whichever process, or known to be unreadable."""
         limit = min(images_per_shard(self.backbone), math.ceil(len(self.paths) / processes))
-        threads = max(1, min(_MOST_DECODERS, available_cores() // processes))
+        threads = max(1, min(_MOST_DECODERS, usable_cores() // processes))
         with (
             tqdm(
-                total=len(self.paths), desc="Extracting", unit="image", smoothing=0.05, disable=quiet
+                total=len(self.paths), desc="Extracting", unit="image", smoothing=0.05, disable=quiet or None
             ) as bar,
             ThreadPoolExecutor(threads) as decoders,
             ThreadPoolExecutor(background_writes_on(self.device) + 1) as writers,

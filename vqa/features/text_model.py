@@ -77,7 +77,9 @@ class TextModel:
             shape = (sum(map(len, questions)), self._loaded[1].config.hidden_size)
             states, row = np.lib.format.open_memmap(path, "w+", np.float16, shape), 0
             chunks = self._word_states(questions)
-            for chunk in tqdm(chunks, "Reading questions", total=-(-len(texts) // CHUNK), leave=False):
+            for chunk in tqdm(
+                chunks, "Reading questions", total=-(-len(texts) // CHUNK), leave=False, disable=None
+            ):
                 states[row : row + len(chunk)] = chunk
                 row += len(chunk)
             states.flush()

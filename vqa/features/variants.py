@@ -55,7 +55,7 @@ def convert_from_float16(backbone: Backbone, store: Store, keys: Collection[str]
         store.announce(work, len(wanted) * grid_bytes(backbone))
         grids = source.grids({key: key for key in wanted})
         step = images_per_shard(backbone)
-        for start in tqdm(range(0, len(wanted), step), "Converting", unit="shard", delay=2):
+        for start in tqdm(range(0, len(wanted), step), "Converting", unit="shard", delay=2, disable=None):
             part = wanted[start : start + step]
             values = grids.read(range(start, start + len(part))).values.numpy()
             write_shard(store.folder, store.made_by, part, list(values), grids.shape, partial=partial)

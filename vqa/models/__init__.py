@@ -1,1 +1,29 @@
-"""The LightningModules."""
+"""The models, as LightningModules, and what a new one is made from."""
+
+from vqa.batching.batch import Batch
+from vqa.batching.inputs import GridInput, Input, PictureInput
+from vqa.checkpoint import ModelConfig
+from vqa.models.base import Model
+from vqa.models.classifier import Classifier, ModelOutput
+from vqa.models.guess import Guess
+from vqa.models.memvqa import MemVQA
+from vqa.models.recall import Recall
+from vqa.models.san import SAN, Blind
+from vqa.result import Answer
+
+__all__ = [
+    "SAN",
+    "Answer",
+    "Batch",
+    "Blind",
+    "Classifier",
+    "GridInput",
+    "Guess",
+    "Input",
+    "MemVQA",
+    "Model",
+    "ModelConfig",
+    "ModelOutput",
+    "PictureInput",
+    "Recall",
+]

@@ -1,103 +1,335 @@
-"""What every model is: something that gives each answer in its table a probability."""
+"""The contract that every model keeps, and the Lightning hooks that are built on it."""
 
 import hashlib
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
-import torch.nn.functional as F
-from pytorch_lightning import LightningModule
-from torch import Tensor
+from pytorch_lightning import LightningModule, Trainer
+from torch import Tensor, nn
 
 from vqa.batching.batch import Batch
+from vqa.batching.collation import Collator
+from vqa.batching.inputs import Input
+from vqa.batching.parsed import NONE
 from vqa.batching.vocabulary import Vocabulary
-from vqa.features.specs import ALIGNED, RANDOM
-from vqa.nn.exemplar import Votes
-from vqa.nn.parts import Attended
+from vqa.checkpoint import ModelConfig, Parts, write_checkpoint
+from vqa.datamodules.base import BaseDataModule, LoaderConfig
+from vqa.errors import VQAError
+from vqa.metrics.answers import answer_key
+from vqa.models import construction
+from vqa.models.optimization import TrainingConfig
+from vqa.models.training_log import TrainingLog, diverged, log_numbers
+from vqa.result import Answer, Result
+from vqa.text import tokenize
 
+MOST_EVIDENCE = 5
+EXAMPLE_WIDTHS = (512, 384)  # for a model without data: VGG-16's channels, and MiniLM's width
 
-@dataclass
-class Blueprint:
-    """All that a checkpoint needs besides tensors, as plain values."""
-
-    parts: dict[str, dict[str, Any]]  # the settings of `model`, `encoder`, `attention` and `memory`
-    vocabulary: Vocabulary
-    channels: int  # of the grids; 0 if the model looks at none
-    backbone: dict[str, Any] | None = None
-    text_model: dict[str, Any] | None = None
-    data: dict[str, Any] | None = None
-    data_dir: str | None = None
-
-    @property
-    def text_width(self) -> int:
-        return self.text_model["width"] if self.text_model else 0
-
-    @property
-    def has_text_tower(self) -> bool:
-        backbone = self.backbone or {}
-        return backbone.get("library") == ALIGNED and backbone.get("digest") != RANDOM
-
-
-@dataclass
-class Belief:
-    answers: Tensor  # [Q, answer table] probabilities
-    choices: Tensor | None = None  # [Q, candidates] probabilities
-    attended: Attended | None = None
-    votes: Votes | None = None
-
-
-@dataclass(frozen=True)
-class Reply:
-    """A model's answers to one row of a split."""
-
-    row: int
-    open_ended: tuple[str, float]  # with its probability
-    multiple_choice: tuple[str, float] | None
+Lesson = tuple[Batch, str]  # questions about one picture, with their answers, and that picture's name
 
 
 class Model(LightningModule):
-    needs_image = False
-    needs_word_states = False
-    needs_answer_vectors = False
+    """Anything that answers in text. It is built as `Model(config, **keys)`, with the keys of its YAML file.
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    A subclass implements `loss` and `answer`, and overrides what else it needs of the contract.
+    """
+
+    default_parts: ClassVar[dict[str, type[nn.Module]]] = {}  # the config groups that it takes
+    default_backbone = "resnet50"
+    training_config = TrainingConfig()  # the class's defaults; a run sets its own
+    can_learn = False  # whether it implements `teach` and `forget`
+
+    def __init__(self, config: ModelConfig | None = None) -> None:
         super().__init__()
-        self.blueprint, self.vocabulary = blueprint, blueprint.vocabulary
+        self.config = config or self._example_config()
+        self.vocabulary = self.config.vocabulary
+        self._training_log = TrainingLog()
+        self._answers: list[tuple[int, Answer]] = []
+        self._ready_at_step: int | None = None
 
-    def believe(self, batch: Batch) -> Belief:
+    # The contract
+
+    @classmethod
+    def inputs(cls, parts: Parts) -> list[Input]:
+        """What it needs in `batch.inputs`, given its settings. `parts["model"]` has its own keys."""
+        return []
+
+    def initialize(self, train: Collator) -> None:
+        """Takes what it needs of the training split, before the first step."""
+
+    def trainable(self, train: Collator) -> np.ndarray:
+        """[questions]: which of the training split add to the loss."""
+        return train.split.label != NONE
+
+    def loss(self, batch: Batch) -> Tensor:
+        """[Q]: each question's loss."""
         raise NotImplementedError
 
-    @torch.no_grad()
-    def predict(self, batch: Batch) -> Belief:
-        # In full precision, so that an answer does not depend on the precision of training.
-        with torch.autocast(self.device.type, enabled=False):
-            belief = self.believe(batch)
-        if batch.choices is not None and belief.choices is None:
-            ids = batch.choices.answers
-            known = belief.answers.gather(1, ids.clamp(min=0)) * (ids >= 0)
-            belief.choices = F.normalize((known + 1e-30) * batch.choices.mask, p=1, dim=-1, eps=1e-36)
-        return belief
+    def answer(self, batch: Batch, explain: bool = False, top: int = 1) -> list[Answer]:
+        """Each question's `top` answers and choices. It is called without gradients, in float32."""
+        raise NotImplementedError
 
-    def validation_step(self, batch: Batch, index: int) -> list[Reply]:  # type: ignore[override]
-        belief = self.predict(batch)
-        probabilities, best = (tensor.tolist() for tensor in belief.answers.max(-1))
-        choices = ranked_choices(batch, belief)
-        return [
-            Reply(row, (self.vocabulary.answers[best[i]], probabilities[i]), next(iter(choices[i]), None))
-            for i, row in enumerate(batch.share.rows[: batch.share.real].tolist())
+    def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
+        """The parameters that take `optim.question_lr` ("question") or `optim.embedding_lr` ("embedding")."""
+        return {}
+
+    def after_backward(self) -> None:
+        """Called once an optimiser step, when its gradients are ready and the weights still unchanged."""
+
+    def before_scoring(self, train: Iterable[Batch]) -> None:
+        """Called in evaluation mode when the weights have changed, with this rank's training batches."""
+
+    def after_loading(self) -> None:
+        """Raises a `ValueError` if a checkpoint's tensors contradict each other or its header."""
+
+    def check_training(self, trainer: Trainer, loader: LoaderConfig) -> None:
+        """Raises a `VQAError` if it cannot be trained in this way."""
+
+    def statistics(self) -> dict[str, Tensor]:
+        """Numbers to log beside the loss."""
+        return {}
+
+    def rows_by_text(self) -> dict[str, str]:
+        """The parameters that have a row for each of the "words" or "answers", for `init_from`."""
+        return {}
+
+    def teach(self, lessons: Iterable[Lesson], inputs: Mapping[str, Input]) -> int:
+        """Stores all of the examples or, if one is bad, none. Returns how many were stored."""
+        raise NotImplementedError
+
+    def forget(self, answer: str | None, question: str | None, image: int | str | None) -> int:
+        """Removes the taught examples that match. `image` is a picture's id or its name."""
+        raise NotImplementedError
+
+    @property
+    def possible_answers(self) -> Collection[str] | None:
+        """All that its classifier can give, for the `coverage` score. None if it writes free text."""
+        return None
+
+    @property
+    def groups_by_image(self) -> bool:
+        return any(item.groups_by_image for item in self.inputs(self.config.parts))
+
+    @property
+    def has_weights(self) -> bool:
+        """A model without any is only initialised, and skips `fit`."""
+        return any(parameter.requires_grad for parameter in self.parameters())
+
+    # Making, saving and asking
+
+    @classmethod
+    def from_datamodule(cls, data: BaseDataModule, **keys: Any) -> Self:
+        """A new model for this data set, whose missing features are extracted first.
+
+        Args:
+            **keys: Any of the model's own arguments; `answers`, `targets`, `seed` and `compile`; `optim`,
+                with the keys to change; and for each part a class, or the keys to change, or both, as in
+                `encoder={"_target_": LSTMEncoder, "hidden": 256}`.
+        """
+        parts, training = construction.read_keys(cls, keys)
+        construction.open_for(cls, parts, data)
+        data.prepare_splits(data.fit_splits)
+        return construction.build_for(cls, parts, training, data)
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | PathLike[str], map_location: Any = "cpu", trust: bool = False
+    ) -> Self:
+        """In evaluation mode. `trust` lets it name classes from outside the project, and so run code."""
+        return construction.load(cls, Path(checkpoint_path).expanduser(), trust).to(map_location)
+
+    def save(self, path: Path) -> None:
+        """Writes the model alone, without the state of its training."""
+        write_checkpoint({"vqa": self.config.header(), "state_dict": self.state_dict()}, path)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["vqa"] = self.config.header()
+
+    def explain(self, batch: Batch, top: int = 5, use_choices: bool = True) -> list[Result]:
+        """The answers with their reasons, for people to read."""
+        with self.evaluating():
+            answers = self.answer(batch, explain=True, top=top)
+        pairs = zip(batch.texts, answers, strict=True)
+        return [self._result(question, answer, use_choices) for question, answer in pairs]
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """In float32, so that an answer does not depend on the precision of training."""
+        was_training = self.training
+        if was_training:
+            self.eval()
+        try:
+            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                yield
+        finally:
+            if was_training:
+                self.train()
+
+    def _result(self, question: str, answer: Answer, use_choices: bool) -> Result:
+        ranked = answer.choices if use_choices and answer.choices else answer.top
+        rule = self.vocabulary.scoring
+        key = answer_key(ranked[0][0], rule)
+        evidence = [item for item in answer.evidence if answer_key(item.answer, rule) == key]
+        return Result(
+            answer=ranked[0][0],
+            top=ranked,
+            attention=np.zeros((0, 0, 0), np.float32) if answer.attention is None else answer.attention,
+            words=tokenize(question) or ["?"],
+            word_attention=answer.word_attention,
+            unknown_words=answer.unknown_words,
+            evidence=evidence[:MOST_EVIDENCE],
+            boxes=answer.boxes,
+        )
+
+    def _example_config(self) -> ModelConfig:
+        parts, _ = construction.read_keys(type(self), {})
+        channels, text_width = EXAMPLE_WIDTHS
+        return ModelConfig(parts, Vocabulary.example(), channels, text_model={"width": text_width})
+
+    # A training step, in the order of its hooks
+
+    def setup(self, stage: str) -> None:
+        if not isinstance(getattr(self.trainer, "datamodule", None), BaseDataModule):
+            raise VQAError("Give the Trainer the data module itself, as in trainer.fit(model, data).")
+        if stage == "fit":
+            self.check_training(self.trainer, self._data.loader_config)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer | None:
+        if not self.has_weights:
+            return None
+        # Lightning neither unscales nor clips the gradients of a fused optimiser.
+        has_scaler = getattr(self.trainer.precision_plugin, "scaler", None) is not None
+        fused = self.device.type in ("cpu", "cuda") and not (has_scaler or self.trainer.gradient_clip_val)
+        return self.training_config.optim.optimizer(self.parameters(), self.parameter_groups(), fused)
+
+    def on_train_start(self) -> None:
+        self._ready_at_step = None
+        self._training_log.restart_clock()
+        # A resumed optimiser comes with its old settings, and the ones that were asked for now must win.
+        if fresh := self.configure_optimizers():
+            for group, wanted in zip(
+                self.trainer.optimizers[0].param_groups, fresh.param_groups, strict=True
+            ):
+                group.update(wanted)
+
+    def on_train_epoch_start(self) -> None:
+        self._training_log.restart_clock()
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        # Dropout follows from the step, so a resumed run needs no saved random state.
+        seed = self._step_seed("dropout", self.global_rank, batch_idx)
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
+        if not self.trainer.optimizers[0].param_groups:
+            return None
+        losses = self.loss(batch)[: batch.slice.real]
+        # DDP averages the ranks' gradients; this scale makes that the mean over the step's real questions.
+        return losses.sum() * (self.trainer.world_size / batch.slice.total)
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        optim = self.training_config.optim
+        steps_per_epoch = math.ceil(self.trainer.num_training_batches / self.trainer.accumulate_grad_batches)
+        limits = (self.trainer.max_steps, (self.trainer.max_epochs or -1) * steps_per_epoch)
+        steps = min((limit for limit in limits if limit > 0), default=math.inf)
+        factor = optim.rate_factor(self.global_step, steps_per_epoch, steps)
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * factor
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        optim.clip_gradients(parameters)
+        optim.add_gradient_noise(parameters, self.global_step, self._step_seed("noise"))  # alike on all ranks
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            self.after_backward()
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        if outputs:
+            self._training_log.add(
+                self.trainer, batch_idx, outputs["loss"], batch.slice.total, self.statistics
+            )
+
+    def on_train_epoch_end(self) -> None:
+        self.make_ready()
+
+    def make_ready(self) -> None:
+        """Runs `before_scoring`, unless the weights are as they were the last time."""
+        if self._ready_at_step != self.global_step:
+            self._ready_at_step = self.global_step
+            with self.evaluating():
+                self.before_scoring(self._data.in_order("train"))
+
+    def _step_seed(self, *purpose: object) -> int:
+        text = repr((self.training_config.seed, self.global_step, purpose))
+        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
+
+    # Scoring
+
+    def on_validation_start(self) -> None:
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            self.make_ready()
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        with self.evaluating():
+            answers = self.answer(batch)
+        self._answers += zip(batch.slice.rows[: batch.slice.real].tolist(), answers, strict=False)
+
+    def on_validation_epoch_end(self) -> None:
+        self._score("val", self._data.validation_split)
+        self._training_log.restart_clock()
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def on_test_epoch_end(self) -> None:
+        self._score("test", "test")
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> list[Result]:
+        return self.explain(batch, use_choices=self._data.dataset.task == "multiple_choice")[
+            : batch.slice.real
         ]
 
+    def _score(self, prefix: str, split: str) -> None:
+        """Logs the data set's official scores as PREFIX/accuracy and so on, with each question once."""
+        trainer = self.trainer
+        answers = dict(self.from_all_ranks(self._answers))
+        self._answers = []
+        is_fitting = trainer.state.fn == "fit"
+        if is_fitting and any(math.isnan(answer.top[0][1]) for answer in answers.values()):
+            raise diverged(trainer)
+        summary = self._data.score(split, answers, self.possible_answers) if trainer.is_global_zero else {}
+        numbers = {
+            f"{prefix}/{name}": value for name, value in _flattened(trainer.strategy.broadcast(summary))
+        }
+        if not numbers or trainer.sanity_checking:
+            return
+        self.log_dict(numbers, logger=not is_fitting)  # for callbacks, and for what `validate` returns
+        if is_fitting:
+            log_numbers(trainer, numbers)
+            trainer.progress_bar_metrics[prefix] = numbers[f"{prefix}/accuracy"]
 
-def ranked_choices(batch: Batch, belief: Belief) -> list[list[tuple[str, float]]]:
-    """Each question's candidates, best first. A tie goes by a hash of the text, never by position."""
-    if batch.choices is None or belief.choices is None:
-        return [[] for _ in batch.texts]
+    def from_all_ranks(self, items: list[Any]) -> list[Any]:
+        """Every rank's items, on every rank."""
+        if self.trainer.world_size == 1:
+            return items
+        gathered: list[Any] = [None] * self.trainer.world_size
+        torch.distributed.all_gather_object(gathered, items)
+        return [item for part in gathered for item in part]
 
-    def rank(question: str, candidates: list[str], probabilities: list[float]) -> list[tuple[str, float]]:
-        def order(choice: tuple[str, float]) -> tuple[float, bytes]:
-            # Five digits: a sum's last bits may differ between two candidates that are equally likely.
-            return -float(f"{choice[1]:.4e}"), hashlib.blake2b(f"{question}\n{choice[0]}".encode()).digest()
+    @property
+    def _data(self) -> BaseDataModule:
+        return self.trainer.datamodule  # type: ignore[attr-defined]
 
-        return sorted(zip(candidates, probabilities, strict=False), key=order)
 
-    return list(map(rank, batch.texts, batch.choices.texts, belief.choices.tolist()))
+def _flattened(summary: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+    for name, value in summary.items():
+        if isinstance(value, Mapping):
+            yield from ((f"{name}/{group}", row["accuracy"]) for group, row in value.items())
+        elif isinstance(value, float):
+            yield name, value

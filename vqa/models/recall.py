@@ -1,38 +1,178 @@
 """A model for rare answers: it knows an answer by its text, so it needs few examples of it, or none.
 
-Shapes: Q questions, A scored answers, I images, R regions, C grid channels, E the text model's width.
+With z the fused question and picture, g = GATE_SCALE (W_g z + b_g) four gates that start at zero, and
+p_r the last attention layer's weights, answer a has the logit
+
+    TEXT_SCALE (W z + b) . e_a              e_a: the sentence encoder's embedding of a, whitened
+    + (g_0 - 1) [the question contains a]
+    + (g_1 + 0.5) sum_r p_r m_ra            m_ra = scale v_r . c_a, with v_r a centred region and
+    + (g_2 + 0.2) max_r m_ra                c_a the text tower's embedding of "a photo of a {a}."
+    + (g_3 + 0.5) mean_r m_ra
+    + bias_a                                `taught_bonus` for an answer that was only taught
+
+The three terms in m are the grounding. They are left out if the backbone has no text tower.
+
+Shapes: Q questions, T words, A scored answers, I images, R regions, C channels, E the text model's width,
+K the attention's width.
 """
 
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vqa.batching.batch import Batch, Choices
-from vqa.models.base import Belief, Blueprint
-from vqa.models.network import Network, Parts, Pass
-from vqa.nn.exemplar import ExemplarMemory
+from vqa.batching.collation import Collator
+from vqa.batching.inputs import AnswerEmbeddingInput, Input
+from vqa.batching.parsed import NONE
+from vqa.checkpoint import ModelConfig, Parts
+from vqa.errors import VQAError
+from vqa.models.attention_classifier import AttentionClassifier
+from vqa.models.classifier import ModelOutput, Probabilities, at_choices
+from vqa.models.exemplar import ExemplarMemory
+from vqa.models.optimization import OptimConfig, TrainingConfig
 from vqa.nn.growing import let_buffers_grow
-from vqa.nn.parts import Regions
+from vqa.nn.parts import (
+    Attended,
+    Attention,
+    Encoded,
+    Encoder,
+    Questions,
+    Regions,
+    masked_mean,
+    masked_softmax,
+)
 from vqa.text import tokenize
 
-TEXT_SCALE = 4.0  # the answers' vectors have unit length
+TEXT_SCALE = 4.0  # the answers' embeddings have unit length
 GATE_SCALE = 3.0  # lets the few gates move as fast as the many weights
-NAME_WORDS = 3  # of an answer, that are looked for in the question
+ANSWER_WORDS = 3  # of an answer, that are looked for in the question
+POSITION_WIDTH = 32
+SAMPLED_PICTURES = 200  # enough for the mean of the regions
 
 
-class Recall(Network):
-    """An answer's score adds up: how its text fits the question and what was seen; whether the question
-    names it; and, if the backbone has a text tower, how its caption fits the picture's regions.
+class PretrainedEncoder(Encoder):
+    """Learns to pool a frozen text model's word states.
 
-    The buffers with a row for each answer hold the classes, then the answers that were taught later.
+    Args:
+        hidden: The width of its word and question vectors.
+        dropout: On the word states.
     """
 
-    needs_answer_vectors = True
-    answer_rows = ("bias",)
+    needs_text_model = True
+
+    def __init__(
+        self, vocabulary_size: int, text_width: int, hidden: int = 256, dropout: float = 0.1
+    ) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.word = nn.Linear(text_width, hidden)
+        self.salience = nn.Linear(hidden, 1, bias=False)
+        self.sentence = nn.Linear(text_width + hidden, hidden)
+        self.width = self.word_width = hidden
+
+    def forward(self, questions: Questions) -> Encoded:
+        assert questions.states is not None
+        states = questions.states.to(self.word.weight.dtype)  # [Q, T, E]
+        states = self.dropout(F.layer_norm(states, states.shape[-1:]))
+        words = F.gelu(self.word(states))
+        weights = masked_softmax(self.salience(words).squeeze(-1), questions.mask)  # [Q, T]
+        pooled = torch.cat([masked_mean(states, questions.mask), (weights[..., None] * words).sum(1)], -1)
+        return Encoded(torch.tanh(self.sentence(pooled)), words, questions.mask)
+
+    def vector_parameters(self) -> list[nn.Parameter]:
+        return [*self.salience.parameters(), *self.sentence.parameters()]
+
+
+class DotAttention(Attention):
+    """Layers of multi-head dot-product attention, over regions with a position embedding.
+
+    Args:
+        layers: Each one's queries also see what the earlier ones attended to.
+        heads: In each layer.
+        hidden: K.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        question_width: int,
+        word_width: int,
+        layers: int = 2,
+        heads: int = 2,
+        hidden: int = 256,
+    ) -> None:
+        super().__init__()
+        if layers < 1 or heads < 1:
+            raise VQAError("attention.layers and attention.heads must be 1 or more.")
+        self.project = nn.Linear(channels, hidden)
+        self.place = nn.Linear(POSITION_WIDTH, hidden, bias=False)
+        self.queries = nn.ModuleList(
+            nn.Linear(question_width + hidden * min(layer, 1), heads * hidden) for layer in range(layers)
+        )
+        self.merges = nn.ModuleList(nn.Linear(heads * hidden, hidden) for _ in range(layers))
+        self.gate = nn.Linear(question_width, hidden)
+        self.heads = heads
+        self.width = question_width + 2 * hidden
+
+    def forward(self, regions: Regions, question: Encoded) -> Attended:
+        v = F.gelu(self.project(regions.values) + self.place(self._positions(regions)))  # [I, R, K]
+        hidden = v.shape[-1]
+        q = question.vector
+        context = q
+        attended = v.new_zeros(())
+        weights = []
+        for query, merge in zip(self.queries, self.merges, strict=True):
+            queries = query(context).view(-1, self.heads, hidden)
+            p = regions.softmax(regions.dot(queries, v) * hidden**-0.5)  # [Q, heads, R]
+            attended = attended + merge(regions.pool(p, v).flatten(1))  # [Q, K]
+            context = torch.cat([q, attended], -1)
+            weights.append(p.mean(1))
+        return Attended(torch.cat([context, attended * self.gate(q)], -1), torch.stack(weights, 1))
+
+    def _positions(self, regions: Regions) -> Tensor:
+        """cos(pi k x) / sqrt(k) of each centre, [I or 1, R, POSITION_WIDTH]; zeros if places are unknown."""
+        like = self.place.weight  # autocast leaves it in full precision, which the cosines need
+        if regions.boxes is not None:
+            centres = (regions.boxes[..., :2] + regions.boxes[..., 2:]).to(like.dtype) / 2
+        elif regions.shape is not None:
+            y, x = ((torch.arange(n, device=like.device, dtype=like.dtype) + 0.5) / n for n in regions.shape)
+            centres = torch.stack(torch.meshgrid(x, y, indexing="xy"), -1).view(1, -1, 2)
+        else:
+            return like.new_zeros(1, 1, POSITION_WIDTH)
+        k = torch.arange(1, POSITION_WIDTH // 2 + 1, device=like.device, dtype=like.dtype)
+        return (torch.cos(centres[..., None] * k * torch.pi) * k.rsqrt()).flatten(-2)
+
+
+class Recall(AttentionClassifier):
+    """
+    Args:
+        config: The parts' settings, the vocabulary and the inputs' widths. None makes up the last two.
+        hidden: The width of z.
+        dropout: Before z and after it.
+        grounding: Whether captions are compared with the regions, if the backbone has a text tower.
+        taught_bonus: The bias of an answer that was taught and never trained on.
+        normalize: Scales each region's features to a mean square of 1.
+        prior_penalty: Lowers an answer's logit by this times its log frequency, when answering.
+    """
+
+    default_parts: ClassVar = {
+        "encoder": PretrainedEncoder,
+        "attention": DotAttention,
+        "memory": ExemplarMemory,
+    }
+    default_backbone = "siglip_base"
+    training_config = TrainingConfig(answers=3000, optim=OptimConfig(lr=2e-3))
+
+    # A row for each class, then one for each further answer that is taught.
     answer_ids: Tensor  # [A] in the answer table
-    meanings: Tensor  # [A, E] whitened
-    captions: Tensor  # [A, C]
-    names: Tensor  # [A, NAME_WORDS] word ids
+    answer_embeddings: Tensor  # [A, E] e_a
+    caption_embeddings: Tensor  # [A, C] c_a; empty without grounding
+    answer_tokens: Tensor  # [A, ANSWER_WORDS] word ids
+
     text_centre: Tensor
     whitening: Tensor
     grid_centre: Tensor
@@ -41,134 +181,167 @@ class Recall(Network):
 
     def __init__(
         self,
-        blueprint: Blueprint,
-        parts: Parts,
-        hidden: int,
-        dropout: float,
-        grounding: bool,
-        taught_bonus: float,
-        normalize: bool,
-        prior_penalty: float,
+        config: ModelConfig | None = None,
+        hidden: int = 512,
+        dropout: float = 0.3,
+        grounding: bool = True,
+        taught_bonus: float = 1.0,
+        normalize: bool = True,
+        prior_penalty: float = 0.1,
     ) -> None:
-        super().__init__(blueprint, parts, normalize, prior_penalty)
-        self.needs_captions = bool(grounding and self.needs_image and blueprint.has_text_tower)
+        super().__init__(config, normalize, prior_penalty)  # builds self.encoder and self.attention
+        self.is_grounded = self.config.inputs.get("answer_embeddings", {}).get("captions", grounding)
         self.taught_bonus = float(taught_bonus)
         self.fuse = nn.Sequential(nn.Dropout(dropout), nn.Linear(self.attention.width, hidden), nn.GELU())
-        self.memory = parts.make_memory(hidden)
-        width, text_width = hidden + self.memory.width, blueprint.text_width
+        self.memory = self.build_memory(hidden)
+        width = hidden + self.memory.width
+        text_width = self.config.text_width
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, text_width))
-        self.gates = nn.Linear(width, 4 if self.needs_captions else 1)
+        self.gates = nn.Linear(width, 4 if self.is_grounded else 1)
         for parameter in self.gates.parameters():
             nn.init.zeros_(parameter)
         self.bias = nn.Parameter(torch.zeros(self.vocabulary.classes))
-        for name, empty in {
-            "answer_ids": torch.zeros(0, dtype=torch.long),
-            "meanings": torch.zeros(0, text_width),
-            "captions": torch.zeros(0, blueprint.channels),
-            "names": torch.zeros(0, NAME_WORDS, dtype=torch.long),
-            "text_centre": torch.zeros(text_width),
-            "whitening": torch.eye(text_width),
-            "grid_centre": torch.zeros(blueprint.channels),
-            "match_scale": torch.ones(()),
-            "trained_on_choices": torch.tensor(False),
-        }.items():
-            self.register_buffer(name, empty)
-        let_buffers_grow(self, ("answer_ids", "meanings", "captions", "names"))
 
-    @torch.no_grad()
-    def start(self, vectors: Tensor, captions: Tensor | None, regions: Tensor | None) -> None:
-        """Takes the classes' frozen vectors, and a sample [N, C] of the training pictures' regions."""
-        vectors = vectors.to(self.text_centre)
-        self.text_centre = vectors.mean(0)
+        self.register_buffer("answer_ids", torch.zeros(0, dtype=torch.long))
+        self.register_buffer("answer_embeddings", torch.zeros(0, text_width))
+        self.register_buffer("caption_embeddings", torch.zeros(0, self.config.channels))
+        self.register_buffer("answer_tokens", torch.zeros(0, ANSWER_WORDS, dtype=torch.long))
+        let_buffers_grow(self, ("answer_ids", "answer_embeddings", "caption_embeddings", "answer_tokens"))
+        self.register_buffer("text_centre", torch.zeros(text_width))
+        self.register_buffer("whitening", torch.zeros(text_width, text_width))
+        self.register_buffer("grid_centre", torch.zeros(self.config.channels))
+        self.register_buffer("match_scale", torch.ones(()))
+        self.register_buffer("trained_on_choices", torch.tensor(False))
+
+    @classmethod
+    def inputs(cls, parts: Parts) -> list[Input]:
+        return [*super().inputs(parts), AnswerEmbeddingInput(bool(parts["model"].get("grounding", True)))]
+
+    def initialize(self, train: Collator) -> None:
+        inputs: Any = train.inputs
+        classes = self.vocabulary.classes
+        embeddings, captions = inputs["answer_embeddings"].embed(self.vocabulary.answers[:classes])
+        embeddings = embeddings.to(self.text_centre)
+        self.text_centre = embeddings.mean(0)
         # Half-way whitening spreads out answers, such as colours, that the text model keeps close together.
-        variances, axes = torch.linalg.eigh(torch.cov(vectors.T, correction=0))
+        variances, axes = torch.linalg.eigh(torch.cov(embeddings.T, correction=0))
         self.whitening = axes * (variances.clamp(min=0) + variances.mean() / 10 + 1e-9) ** -0.25 @ axes.T
-        self.add_answers(list(range(len(vectors))), vectors, captions)
-        if regions is not None:
-            regions = super().read_grids(regions)
-            self.grid_centre = regions.mean(0)
-            if self.needs_captions:
-                self.match_scale = 1 / ((regions - self.grid_centre) @ self.captions.T).std().clamp(min=1e-6)
+        self._append_answers(list(range(classes)), embeddings, captions)
+        if "grids" not in inputs:
+            return
+        regions = super().scale_regions(inputs["grids"].sample(train.name, SAMPLED_PICTURES))
+        self.grid_centre = regions.mean(0)
+        if self.is_grounded:
+            matches = (regions - self.grid_centre) @ self.caption_embeddings.T
+            self.match_scale = 1 / matches.std().clamp(min=1e-6)
 
-    def add_answers(self, ids: list[int], vectors: Tensor, captions: Tensor | None) -> None:
-        """Makes these entries of the answer table scorable."""
-        names = []
-        for answer in ids:
-            words = tokenize(self.vocabulary.answers[answer][:200].replace("_", " ")) or [""]
-            names.append(
-                [self.vocabulary.word_index.get(word, 0) for word in (words * NAME_WORDS)[:NAME_WORDS]]
-            )
-        self.names = torch.cat([self.names, self.names.new_tensor(names)])
-        self.answer_ids = torch.cat([self.answer_ids, self.answer_ids.new_tensor(ids)])
-        self.meanings = torch.cat([self.meanings, self._whitened(vectors)])
-        if captions is not None:
-            self.captions = torch.cat([self.captions, captions.to(self.captions)])
+    def forward(self, batch: Batch) -> ModelOutput:
+        regions = self.regions(batch)
+        question = self.encoder(self.questions(batch))
+        attended = self.attention(regions, question)
+        z = self.fuse(attended.vector)
+        features = self.with_read(z, batch)
 
-    def read_grids(self, values: Tensor) -> Tensor:
-        values = super().read_grids(values)
-        return values - self.grid_centre.to(values.dtype)
-
-    def query(self, fused: Tensor) -> Tensor:
-        return self.fuse(fused)
-
-    def classify(
-        self, batch: Batch, features: Tensor, regions: Regions | None, weights: Tensor | None
-    ) -> Tensor:
-        gates = self.gates(features) * GATE_SCALE
-        tokens = batch.questions.tokens
-        # Word 0, the padding, stands for a word that no training question has, and is never present.
-        present = batch.questions.mask.new_zeros(len(tokens), len(self.vocabulary.words))
-        named = present.scatter(1, tokens, batch.questions.mask)[:, self.names].all(-1)  # [Q, A]
-        logits = TEXT_SCALE * self.head(features) @ self.meanings.T + (gates[:, :1] - 1) * named
-        if self.needs_captions and regions is not None and weights is not None:
-            matches = regions.values @ (self.captions.T * self.match_scale)  # [I, R, A], once an image
-            real = (
-                matches if regions.mask is None else matches.masked_fill(~regions.mask[..., None], -torch.inf)
-            )
-            logits = logits + (gates[:, 1:2] + 0.5) * regions.pool(weights[:, -1:], matches).squeeze(1)
+        gates = self.gates(features) * GATE_SCALE  # [Q, 4]
+        logits = TEXT_SCALE * self.head(features) @ self.answer_embeddings.T  # [Q, A]
+        logits = logits + (gates[:, :1] - 1) * self._is_in_question(batch.questions)
+        if self.is_grounded and regions is not None and attended.regions is not None:
+            matches = regions.values @ (self.caption_embeddings.T * self.match_scale)  # m, [I, R, A]
+            real = matches
+            if regions.mask is not None:
+                real = matches.masked_fill(~regions.mask[..., None], -torch.inf)
+            attended_match = regions.pool(attended.regions[:, -1:], matches).squeeze(1)
+            logits = logits + (gates[:, 1:2] + 0.5) * attended_match
             logits = logits + (gates[:, 2:3] + 0.2) * real.amax(1).index_select(0, regions.index)
             logits = logits + (gates[:, 3:4] + 0.5) * regions.mean(matches).index_select(0, regions.index)
-        return logits + F.pad(self.bias, (0, len(self.answer_ids) - len(self.bias)), value=self.taught_bonus)
+        only_taught = len(self.answer_ids) - len(self.bias)
+        logits = logits + F.pad(self.bias, (0, only_taught), value=self.taught_bonus)
+        return ModelOutput(logits, attended, regions, question, z, features)
 
-    def probabilities(self, logits: Tensor) -> Tensor:
-        scores = logits - F.pad(self.prior_penalty * self.log_counts, (0, logits.shape[1] - len(self.bias)))
-        if isinstance(self.memory, ExemplarMemory):  # a taught answer counts only until it is forgotten
-            taught = torch.isin(self.answer_ids, self.memory.answers[self.memory.trained :])
-            scores = scores.masked_fill(~taught & (self.answer_ids >= len(self.bias)), -torch.inf)
-        table = scores.new_zeros(len(scores), len(self.vocabulary.answers))
-        return table.index_copy(1, self.answer_ids, scores.softmax(-1))
+    def scale_regions(self, values: Tensor) -> Tensor:
+        values = super().scale_regions(values)
+        return values - self.grid_centre.to(values.dtype)
 
-    def rank_choices(self, choices: Choices, output: Pass, belief: Belief) -> Tensor:
-        logits, known, ids = (
-            self._choice_logits(choices, output),
-            choices.answers >= 0,
-            choices.answers.clamp(min=0),
-        )
-        if self.trained_on_choices:
-            # By text alone: in training the true candidate is always in the table, which would give it away.
-            scores = logits.softmax(-1)
-            if belief.votes is not None:
-                scores = scores + belief.votes.taught.gather(1, ids) * known
-        else:
-            as_answers = belief.answers.gather(1, ids) * known
-            by_text = (
-                (logits - output.logits[:, : len(self.bias)].logsumexp(-1, keepdim=True)).clamp(max=0).exp()
-            )
-            scores = torch.where(as_answers > 0, as_answers, by_text)
-        return F.normalize(scores * choices.mask, p=1, dim=-1, eps=1e-36)
+    def _is_in_question(self, questions: Questions) -> Tensor:
+        """[Q, A]. A word that no training question has is stored as padding, so it is never there."""
+        present = questions.mask.new_zeros(len(questions.tokens), len(self.vocabulary.words))
+        return present.scatter(1, questions.tokens, questions.mask)[:, self.answer_tokens].all(-1)
 
-    def losses(self, batch: Batch, output: Pass) -> Tensor:
-        losses = super().losses(batch, output)
+    def _whitened(self, embeddings: Tensor) -> Tensor:
+        return F.normalize((embeddings.to(self.text_centre) - self.text_centre) @ self.whitening, dim=-1)
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        penalties = F.pad(self.prior_penalty * self.log_counts, (0, logits.shape[1] - len(self.bias)))
+        table = logits.new_zeros(len(logits), len(self.vocabulary.answers))
+        return table.index_copy(1, self.answer_ids, (logits - penalties).softmax(-1))
+
+    def rows_by_text(self) -> dict[str, str]:
+        return super().rows_by_text() | {"bias": "answers"}
+
+    # Multiple choice: a candidate is scored by its embedding, so it need not be a known answer.
+
+    def trainable(self, train: Collator) -> np.ndarray:
+        has_choices = np.diff(train.split.choices.offsets) > 0
+        return super().trainable(train) | (has_choices & (train.split.label != NONE))
+
+    def output_loss(self, batch: Batch, output: ModelOutput) -> Tensor:
+        """Adds the cross-entropy over the candidates, where there are any."""
+        losses = super().output_loss(batch, output)
         if batch.choices is None:
             return losses
         self.trained_on_choices.fill_(True)
         truth = F.normalize(batch.choices.correct.float(), p=1, dim=-1)
-        return losses - (self._choice_logits(batch.choices, output).log_softmax(-1) * truth).sum(1)
+        return losses - (self._choice_logits(batch, batch.choices, output).log_softmax(-1) * truth).sum(1)
 
-    def _choice_logits(self, choices: Choices, output: Pass) -> Tensor:
-        assert choices.vectors is not None
-        fits = (self._whitened(choices.vectors) * self.head(output.features)[:, None]).sum(-1)
+    def choice_scores(self, batch: Batch, choices: Choices, found: Probabilities) -> Tensor:
+        logits = self._choice_logits(batch, choices, found.output)
+        if self.trained_on_choices:
+            # By text alone: in training the true candidate is always in the table, which would give it away.
+            scores = logits.softmax(-1)
+            return scores if found.votes is None else scores + at_choices(found.votes.taught, choices)
+        as_answers = at_choices(found.answers, choices)
+        log_total = found.output.logits[:, : len(self.bias)].logsumexp(-1, keepdim=True)
+        by_text = (logits - log_total).clamp(max=0).exp()
+        return torch.where(as_answers > 0, as_answers, by_text)
+
+    def _choice_logits(self, batch: Batch, choices: Choices, output: ModelOutput) -> Tensor:
+        embeddings = self._whitened(batch.inputs["answer_embeddings"])  # [Q, candidates, E]
+        fits = (embeddings * self.head(output.features)[:, None]).sum(-1)
         return (TEXT_SCALE * fits).masked_fill(~choices.mask, -1e4)
 
-    def _whitened(self, vectors: Tensor) -> Tensor:
-        return F.normalize((vectors.to(self.text_centre) - self.text_centre) @ self.whitening, dim=-1)
+    # Taught answers
+
+    def learn_answers(self, ids: list[int], inputs: Mapping[str, Any]) -> None:
+        if new := sorted(set(ids) - set(self.answer_ids.tolist())):
+            texts = [self.vocabulary.answers[answer] for answer in new]
+            self._append_answers(new, *inputs["answer_embeddings"].embed(texts))
+
+    def renumber_answers(self, new_ids: Tensor) -> None:
+        """Also drops the rows of the answers that are neither classes nor taught any more."""
+        taught = self.answer_ids.new_tensor(list(self.memory.taught_answers()))
+        kept = (self.answer_ids < len(self.bias)) | torch.isin(self.answer_ids, taught)
+        self.answer_ids = new_ids[self.answer_ids[kept]]
+        self.answer_embeddings = self.answer_embeddings[kept]
+        self.answer_tokens = self.answer_tokens[kept]
+        if self.is_grounded:
+            self.caption_embeddings = self.caption_embeddings[kept]
+        super().renumber_answers(new_ids)
+
+    def after_loading(self) -> None:
+        if len(self.answer_ids) < len(self.bias) or self.answer_tokens.max() >= len(self.vocabulary.words):
+            raise ValueError("the answers' embeddings do not fit the vocabulary")
+        super().after_loading()
+
+    def _append_answers(self, ids: list[int], embeddings: Tensor, captions: Tensor | None) -> None:
+        tokens = []
+        for answer in ids:
+            words = tokenize(self.vocabulary.answers[answer][:200].replace("_", " ")) or [""]
+            repeated = (words * ANSWER_WORDS)[:ANSWER_WORDS]
+            tokens.append([self.vocabulary.word_index.get(word, 0) for word in repeated])
+        self.answer_tokens = torch.cat([self.answer_tokens, self.answer_tokens.new_tensor(tokens)])
+        self.answer_ids = torch.cat([self.answer_ids, self.answer_ids.new_tensor(ids)])
+        self.answer_embeddings = torch.cat([self.answer_embeddings, self._whitened(embeddings)])
+        if captions is not None:
+            self.caption_embeddings = torch.cat(
+                [self.caption_embeddings, captions.to(self.caption_embeddings)]
+            )

@@ -1,1 +1,1 @@
-"""Encoders, attention and memory: plain torch modules."""
+"""The interfaces of a model's parts, and the layers that several models share."""

@@ -3,10 +3,13 @@
 Shapes: Q questions, T words, I images, R regions, C grid channels, D a part's width, H heads, L layers.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+
+from vqa.result import Evidence
 
 
 @dataclass
@@ -47,8 +50,9 @@ class Regions:
         return values.mean(1) if self.mask is None else masked_mean(values, self.mask)
 
     def _times_own_image(self, rows: Tensor, matrices: Tensor) -> Tensor:
-        # Seating the questions by image gives one batched product, and no grid is copied per question.
-        images, (_, heads, width) = len(matrices), rows.shape
+        # Padding each image's questions to `seats` rows gives one batched product, with no copy of a grid.
+        images = len(matrices)
+        _, heads, width = rows.shape
         place = self.index * self.seats + self.seat
         seated = rows.new_zeros(images * self.seats, heads, width).index_copy(0, place, rows)
         product = torch.bmm(seated.view(images, self.seats * heads, width), matrices)
@@ -67,6 +71,24 @@ class Attended:
     vector: Tensor  # [Q, width]
     regions: Tensor | None = None  # [Q, L, R] each layer's weights
     words: Tensor | None = None  # [Q, T]
+
+
+@dataclass
+class Examples:
+    """Questions as a memory stores them, N of them."""
+
+    features: Tensor  # [N, D] from `Memory.encode`
+    answers: Tensor  # [N] ids in the answer table
+    image_ids: Tensor  # [N]
+    records: list[tuple[str, str]]  # each one's picture and question, to show as evidence
+
+
+@dataclass
+class Votes:
+    probabilities: Tensor  # [Q, answers] the classifier's, with the votes mixed in
+    taught: Tensor  # [Q, answers] what the taught examples added, beside a total of 1 for all else
+    neighbours: Tensor  # [Q, K] positions in the store, nearest first
+    similarities: Tensor  # [Q, K]; -inf where there were too few to choose from
 
 
 class Encoder(nn.Module):
@@ -100,6 +122,7 @@ class Memory(nn.Module):
 
     sequential = False  # true if a batch is a sequence in time: one device, no grouping by image
     max_writes: int | None = None  # the most examples that one step may write
+    stores_examples = False  # true if it implements the methods from `encode` on, and so can be taught
 
     def __init__(self, query_width: int) -> None:
         super().__init__()
@@ -115,6 +138,41 @@ class Memory(nn.Module):
     def statistics(self) -> dict[str, Tensor]:
         """Numbers worth watching, logged as `memory/NAME`."""
         return {}
+
+    def encode(self, features: Sequence[Tensor]) -> Tensor:
+        """One vector a question, from the model's query, the question and, if there is one, the picture."""
+        return torch.cat(list(features), -1)
+
+    def refresh(self, examples: Examples) -> None:
+        """Replaces the store by all the training examples, as the current weights see them."""
+
+    def vote(self, features: Tensor, image_ids: Tensor, probabilities: Tensor) -> Votes | None:
+        """Mixes the stored examples' answers into `probabilities` [Q, answers]. Changes nothing."""
+        return None
+
+    def evidence(self, votes: Votes, row: int, answers: Sequence[str]) -> list[Evidence]:
+        """The examples that voted on one question of the batch. `answers` is the answer table."""
+        return []
+
+    def teach(self, examples: Examples) -> int:
+        """Stores them, each in place of one taught for its picture and question. Returns how many stay."""
+        return 0
+
+    def forget(self, answer: int | None, question: str | None, image: int | str | None) -> int:
+        """Removes the taught examples that match all that is given, and returns how many there were.
+
+        `image` is a picture's id or its name.
+        """
+        return 0
+
+    def taught_answers(self) -> set[int]:
+        return set()
+
+    def renumber_answers(self, new_ids: Tensor) -> None:
+        """The answer table has changed: answer i is now `new_ids[i]`."""
+
+    def check_state(self, answers: int) -> None:
+        """Raises a `ValueError` if a loaded state contradicts itself, or a table of so many answers."""
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:

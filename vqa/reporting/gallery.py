@@ -4,7 +4,7 @@ import base64
 import io
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -54,7 +54,7 @@ def choose(rows: Sequence[Row], count: int) -> list[int]:
 
 
 def write_gallery(
-    path: Path, rows: Sequence[Row], shown: Sequence[tuple[Row, Image.Image | None, Result]], title: str
+    path: Path, rows: Sequence[Row], shown: Iterable[tuple[Row, Image.Image | None, Result]], title: str
 ) -> None:
     """Write the page. Its counts and confusions come from all `rows`, its pictures from `shown`."""
     counts: Counter[tuple[tuple[str, str], ...]] = Counter()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import wandb
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import WandbLogger
@@ -9,7 +10,6 @@ from pytorch_lightning.loggers import WandbLogger
 from vqa.data.dataset import Dataset
 from vqa.data.example import Example
 from vqa.features.images import open_image
-from vqa.models.results import explain
 from vqa.reporting.figures import overlay
 from vqa.result import Result
 
@@ -26,11 +26,11 @@ class ExampleTable(Callback):
         datamodule: Any = trainer.datamodule  # type: ignore[attr-defined]
         if not trainer.is_global_zero or "val" not in datamodule.dataset.splits:
             return
-        examples, batch = datamodule.sample("val", self.count)
-        was_training = module.training
-        module.eval()
-        results = explain(module, batch, use_choices=datamodule.dataset.task == "multiple_choice")
-        module.train(was_training)
+        answerable = np.flatnonzero(datamodule.collators["val"].is_answerable)
+        chosen = answerable[np.linspace(0, len(answerable) - 1, min(self.count, len(answerable))).astype(int)]
+        examples = [datamodule.examples("val")[row] for row in chosen]
+        batch = datamodule.batch("val", chosen, module.device)
+        results = module.explain(batch, use_choices=datamodule.dataset.task == "multiple_choice")
 
         rows = [
             [

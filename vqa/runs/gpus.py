@@ -6,7 +6,6 @@ length. A lease is a file lock, so the system ends it even when its holder is ki
 
 import gc
 import logging
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,13 +20,10 @@ log = logging.getLogger(__name__)
 
 
 def visible_gpus() -> list[str]:
-    """The machine-wide names of this process's CUDA devices, in the order of their indices."""
+    """The UUIDs of this process's CUDA devices, by index. Under Slurm every job calls its own GPU 0."""
     import torch
 
-    count = torch.cuda.device_count()
-    if listed := os.environ.get("CUDA_VISIBLE_DEVICES"):
-        return [name.strip() for name in listed.split(",")][:count]
-    return [str(index) for index in range(count)]
+    return [str(torch.cuda.get_device_properties(index).uuid) for index in range(torch.cuda.device_count())]
 
 
 @contextmanager

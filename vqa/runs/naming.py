@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from vqa.runs.record import INCIDENTAL_KEYS, essential
+from vqa.compat import INCIDENTAL_KEYS, identity
 
 MAX_VALUE = 24
 MAX_NAME = 72  # two of these, and the files under them, fit in Windows' 260 characters
@@ -34,7 +34,7 @@ def job_name(overrides: Iterable[str], config: dict[str, Any]) -> str:
     """The overrides for people to read, then a digest that keeps different configurations apart."""
     settings = telling(overrides)
     settings.pop("experiment", None)
-    text = json.dumps(essential(config), sort_keys=True, default=str)
+    text = json.dumps(identity(config), sort_keys=True, default=str)
     return f"{_slug(settings) or 'job'}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 

@@ -1,19 +1,19 @@
 """The code, packages and machine behind a run."""
 
-import hashlib
 import json
-import os
 import platform
 import shutil
 import subprocess
 from importlib import metadata
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from vqa.errors import VQAError
+from vqa.cluster import usable_cores
 
+SOURCE_ROOT = Path(str(files("vqa"))).resolve().parent
 DISTRIBUTION = "lightning-vqa"
 PACKAGES = (
     DISTRIBUTION,
@@ -34,26 +34,12 @@ PACKAGES = (
 
 def provenance() -> dict[str, Any]:
     return {
-        **source_version(Path(__file__).resolve().parents[2]),
+        **source_version(SOURCE_ROOT),
         "directory": str(Path.cwd()),  # relative paths in the configuration start here
         "python": platform.python_version(),
         "packages": {name: _version(name) for name in PACKAGES},
         "hardware": _hardware(),
     }
-
-
-def data_digest(config: dict[str, Any]) -> str | None:
-    """The digest that a run of `config` would record now; None if its question files are not at hand."""
-    from vqa.batching.parsed import SplitCache
-    from vqa.data.opening import open_dataset
-
-    try:
-        dataset = open_dataset(config["data"], Path(config["data_dir"]))
-        splits = [split for split in ("train", "val") if split in dataset.splits]
-        caches = [SplitCache(dataset, config["data"], split, Path(config["cache_dir"])) for split in splits]
-    except (OSError, VQAError):
-        return None
-    return hashlib.sha256("".join(cache.digest for cache in caches).encode()).hexdigest()
 
 
 def source_version(root: Path) -> dict[str, Any]:
@@ -87,7 +73,7 @@ def _hardware() -> dict[str, Any]:
     return {
         "system": platform.platform(),
         "processor": platform.processor() or platform.machine(),
-        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        "cores": usable_cores(),
         "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
         "gpus": [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())],
     }

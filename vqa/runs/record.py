@@ -11,9 +11,6 @@ from vqa.files import replacing
 FORMAT = 1
 FILE_NAME = "run.json"
 
-# Keys that say how a run is watched or fed, and cannot change what it learns.
-INCIDENTAL_KEYS = ("logger", "cache_dir", "download", "resume", "workers", "grids_on_device", "save_every")
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -23,7 +20,8 @@ class Outcome:
     summary: dict[str, Any]  # the best checkpoint's validation scores, as in metrics.json
     parameters: int
     training_seconds: float
-    data_digest: str
+    data_digest: str  # of the question files
+    pictures_digest: str | None = None  # None if the model reads none, or the run is from before this key
 
 
 @dataclass
@@ -56,15 +54,11 @@ def read_record(folder: Path) -> RunRecord | None:
             raise VQAError(f"{path} was written by a newer version of this package. Upgrade to read it.")
         record = RunRecord(**{key.name: stored[key.name] for key in fields(RunRecord)})
         if stored["outcome"] is not None:
-            record.outcome = Outcome(**{key.name: stored["outcome"][key.name] for key in fields(Outcome)})
-    except (ValueError, KeyError, TypeError) as error:
+            known = stored["outcome"].keys() & {key.name for key in fields(Outcome)}
+            record.outcome = Outcome(**{key: stored["outcome"][key] for key in known})
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise VQAError(
             f"{path} is damaged or is not a run's record ({type(error).__name__}: {error}). "
             "Move that folder away, and run its job again."
         ) from error
     return record
-
-
-def essential(config: dict[str, Any]) -> dict[str, Any]:
-    """The part of a configuration that decides the result."""
-    return {key: value for key, value in config.items() if key not in INCIDENTAL_KEYS}

@@ -1,88 +1,94 @@
 """Scoring a checkpoint on a split, with a gallery of its answers."""
 
+import inspect
 import json
 import logging
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
-from vqa.checkpoint import load_model
-from vqa.data.opening import open_dataset
-from vqa.datamodules import Loading, VQADataModule
+from vqa.building import find_class
+from vqa.data.dataset import Dataset
+from vqa.datamodules.base import BaseDataModule
 from vqa.errors import VQAError
-from vqa.features.backbone import Backbone
 from vqa.features.images import open_image
-from vqa.features.text_model import TextModel
 from vqa.models.base import Model
-from vqa.models.results import explain
-from vqa.training.preparation import prepare
-from vqa.training.scoring import Scorer
+from vqa.result import Result
+from vqa.training.lightning_fixes import endings_of_ranks
 from vqa.training.settings import EvaluateSettings
-from vqa.training.trainer import make_trainer, refusals_of_ranks
+from vqa.training.trainer import extract_as, make_trainer
 
 log = logging.getLogger(__name__)
 
 
-@refusals_of_ranks()
+@endings_of_ranks()
 def evaluate(settings: EvaluateSettings, folder: Path) -> None:
     assert settings.checkpoint is not None
-    trainer = make_trainer(settings.trainer | {"limit_val_batches": 1.0}, folder, [Scorer(folder)])
-    model = load_model(settings.checkpoint.expanduser(), settings.trust)
-    blueprint, told = model.blueprint, "_target_" in settings.data
-    data = settings.data if told else _changed(blueprint.data or {}, settings.data)
-    trained_on = Path(blueprint.data_dir or "data")
-    data_dir = settings.data_dir or (trained_on if trained_on.is_dir() else Path("data"))
-    dataset = open_dataset(data, data_dir, trust=told or settings.trust)
-
-    backbone = (
-        Backbone.from_description(blueprint.backbone, settings.backbone_weights)
-        if blueprint.backbone
-        else None
-    )
-    text = blueprint.text_model
-    text_model = TextModel(settings.text_model or text["name"], text["digest"]) if text else None
-    prepared = prepare(dataset, data, [settings.split], backbone, settings, trainer)
-    loading = Loading(
-        settings.batch_size, workers=settings.workers, grids_on_device=bool(settings.grids_on_device)
-    )
-    datamodule = prepared.datamodule(model, text_model, loading, scored=settings.split)
-    trainer.validate(model, datamodule=datamodule, verbose=False)
+    trainer = make_trainer(settings.trainer | {"limit_val_batches": 1.0}, folder)
+    model = Model.load_from_checkpoint(settings.checkpoint, trust=settings.trust)
+    data = _datamodule(model, settings)
+    extract_as(trainer, data)
+    data.open_trained(model, settings.backbone_weights, settings.text_model)
+    data.prepare_splits([settings.split])
+    data.networks.unload()
+    data.serve(model)
+    data.validation_split = settings.split
+    data.output_dir = folder
+    trainer.validate(model, data, verbose=False)
     if trainer.is_global_zero:
         log.info("Scores and predictions: %s", folder)
         if settings.gallery:
-            _write_gallery(
-                folder, model.eval(), datamodule, settings.gallery, f"{data.get('name')}, {settings.split}"
-            )
+            _write_gallery(folder, model, data, settings.gallery)
+    data.close()
 
 
-def _changed(stored: dict, changes: dict, prefix: str = "data") -> dict:
+def _datamodule(model: Model, settings: EvaluateSettings) -> BaseDataModule:
+    """On the checkpoint's data set, unless the command names another."""
+    is_named = "_target_" in settings.data
+    trust = is_named or settings.trust
+    dataset = settings.data if is_named else _changed(model.config.data or {}, settings.data, trust)
+    trained_on = Path(model.config.data_dir or "data")
+    data_dir = settings.data_dir or (trained_on if trained_on.is_dir() else Path("data"))
+    keys = settings.datamodule_keys() | {"grids_on_device": bool(settings.grids_on_device)}  # one pass only
+    return BaseDataModule(data_dir, dataset=dataset, trust=trust, **keys)
+
+
+def _changed(stored: dict[str, Any], changes: dict[str, Any], trust: bool) -> dict[str, Any]:
     """The checkpoint's data settings with the command line's `data.KEY=VALUE` over them."""
+    cls = find_class("data set", stored, Dataset, trust)  # type: ignore[type-abstract]
     merged = dict(stored)
     for key, value in changes.items():
-        if key not in stored:
-            raise VQAError(f"The checkpoint's data set has no key {prefix}.{key}.")
-        nested = isinstance(value, dict) and isinstance(stored[key], dict)
-        merged[key] = _changed(stored[key], value, f"{prefix}.{key}") if nested else value
+        if key not in stored and key not in inspect.signature(cls).parameters:
+            raise VQAError(f"The checkpoint's data set has no key data.{key}.")
+        is_nested = isinstance(value, dict) and isinstance(stored.get(key), dict)
+        merged[key] = stored[key] | value if is_nested else value
     return merged
 
 
-def _write_gallery(folder: Path, model: Model, data: VQADataModule, count: int, title: str) -> None:
+def _write_gallery(folder: Path, model: Model, data: BaseDataModule, count: int) -> None:
     from vqa.reporting.gallery import choose, write_gallery
 
+    split = data.validation_split
     with (folder / "predictions.jsonl").open(encoding="utf-8") as lines:
         rows = [json.loads(line) for line in lines]
-    chosen = np.intersect1d(choose(rows, count), data.collators[data.scored].answerable()).astype(int)
-    shown = []
-    for start in range(0, len(chosen), data.loading.batch_size):
-        part = chosen[start : start + data.loading.batch_size]
-        results = explain(
-            model, data.batch(data.scored, part), use_choices=data.dataset.task == "multiple_choice"
-        )
-        for position, result in zip(part, results, strict=True):
-            try:
-                picture = open_image(data.dataset.image_path(rows[position]["image"]))
-            except VQAError:  # blind models and imported features need no pictures
-                picture = None
-            shown.append((rows[position], picture, result))
-    write_gallery(folder / "gallery.html", rows, shown, title)
+    chosen = np.intersect1d(choose(rows, count), np.flatnonzero(data.collators[split].is_answerable))
+    batch_size = data.loader_config.batch_size
+
+    def shown() -> Iterator[tuple[dict[str, Any], Image | None, Result]]:
+        """One by one, so that only one picture is in memory at its full size."""
+        for start in range(0, len(chosen), batch_size):
+            part = chosen[start : start + batch_size].astype(int)
+            batch = data.batch(split, part, model.device)
+            results = model.explain(batch, use_choices=data.dataset.task == "multiple_choice")
+            for position, result in zip(part, results, strict=True):
+                try:
+                    picture = open_image(data.dataset.image_path(rows[position]["image"]))
+                except VQAError:  # blind models and imported features need no pictures
+                    picture = None
+                yield rows[position], picture, result
+
+    write_gallery(folder / "gallery.html", rows, shown(), f"{data.settings.get('name')}, {split}")
     log.info("Gallery: %s", folder / "gallery.html")

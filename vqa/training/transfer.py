@@ -5,37 +5,40 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import nn
 
-from vqa.checkpoint import stored_blueprint
+from vqa.checkpoint import ModelConfig
 from vqa.errors import VQAError
-from vqa.models.network import Network
+from vqa.models.base import Model
 
 log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def load_matching(model: Network, checkpoint: Mapping[str, Any]) -> list[str]:
+def load_matching(model: Model, checkpoint: Mapping[str, Any]) -> list[str]:
     """Copies what fits, words and answers by their text. Returns a line for each thing not loaded."""
-    source, stored, ours = stored_blueprint(checkpoint), checkpoint["state_dict"], model.vocabulary
+    source = ModelConfig.from_header(checkpoint["vqa"])
+    stored = checkpoint["state_dict"]
+    ours = model.vocabulary
     theirs = source.vocabulary
     words = [(i, theirs.word_index[word]) for i, word in enumerate(ours.words) if word in theirs.word_index]
     ids = ours.answer_ids(theirs.answers[: theirs.classes]).tolist()
     answers = list({i: j for j, i in reversed(list(enumerate(ids))) if 0 <= i < ours.classes}.items())
-    matched = dict.fromkeys(model.answer_rows, (answers, "answers"))
-    for name, module in model.encoder.named_modules(prefix="encoder"):
-        if isinstance(module, nn.Embedding):
-            matched[f"{name}.weight"] = (words, "words")
+    row_pairs = {"words": words, "answers": answers}  # our row, and the checkpoint's
+    matched = model.rows_by_text()
 
-    left, parameters, loaded = [], dict(model.named_parameters()), 0
+    parameters = dict(model.named_parameters())
+    left = []
+    loaded = 0
     for name, parameter in parameters.items():
-        old, by_text = stored.get(name), int(name in matched)
+        old = stored.get(name)
+        by_text = int(name in matched)
         if old is None:
             left.append(f"{name}: not in the checkpoint")
         elif old.shape[by_text:] != parameter.shape[by_text:]:
             left.append(f"{name}: {list(old.shape)} in the checkpoint, {list(parameter.shape)} here")
         elif by_text:
-            pairs, kind = matched[name]
+            kind = matched[name]
+            pairs = row_pairs[kind]
             parameter[[i for i, _ in pairs]] = old[[j for _, j in pairs]]
             loaded += 1
             if len(pairs) < len(parameter):
@@ -49,6 +52,6 @@ def load_matching(model: Network, checkpoint: Mapping[str, Any]) -> list[str]:
         left.append(
             f"{name}: {'belongs to the other data' if name in model.state_dict() else 'not in this model'}"
         )
-    if (source.backbone or {}).get("digest") != (model.blueprint.backbone or {}).get("digest"):
+    if (source.backbone or {}).get("digest") != (model.config.backbone or {}).get("digest"):
         log.warning("init_from: the checkpoint was trained on another backbone's grids.")
     return sorted(left)

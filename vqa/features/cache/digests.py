@@ -88,7 +88,7 @@ def _read_digests(names: list[str]) -> list[str | OSError]:
 
     tasks = [names[start : start + _FILES_PER_TASK] for start in range(0, len(names), _FILES_PER_TASK)]
     digests: list[str | OSError] = []
-    progress = tqdm(total=len(names), desc="Checking files", unit="file", delay=2, leave=False)
+    progress = tqdm(total=len(names), desc="Checking files", unit="file", delay=2, leave=False, disable=None)
     with ThreadPoolExecutor(4) as pool, progress:
         for done in pool.map(lambda task: [attempt(name) for name in task], tasks):
             digests += done

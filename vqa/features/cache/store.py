@@ -132,7 +132,7 @@ class Store:
 
     def verify(self, repair: bool) -> int:
         """Read every byte, and refuse or (with `repair`) delete damaged shards. Returns their number."""
-        paths = tqdm(self._paths(), desc="Verifying", unit="shard", delay=2, leave=False)
+        paths = tqdm(self._paths(), desc="Verifying", unit="shard", delay=2, leave=False, disable=None)
         damaged = [path for path in paths if not self._is_sound(path)]
         if damaged and not repair:
             raise DamagedShard(damaged, "these shards are not as they were written")

@@ -66,7 +66,7 @@ def _copy(backbone: Backbone, store: Store, partial: Path) -> dict[str, Any]:
     keys: dict[str, str] = {}
     pending: list[Features] = []
     size = channels = 0
-    for features in tqdm(_consistent(files), desc="Importing", unit="image", delay=2):
+    for features in tqdm(_consistent(files), desc="Importing", unit="image", delay=2, disable=None):
         keys[features.name] = digest_value(features.name)
         channels = features.values.shape[1]
         if keys[features.name] not in store:

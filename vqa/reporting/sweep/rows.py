@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import yaml
 
+from vqa.compat import identity, later_keys_of
 from vqa.errors import VQAError
 from vqa.reporting.sweep.run_scores import SplitScores
 from vqa.runs.naming import telling
-from vqa.runs.record import FILE_NAME, RunRecord, essential, read_record
+from vqa.runs.record import FILE_NAME, RunRecord, read_record
 
 GROUPS = ("data", "model", "backbone", "encoder", "attention", "memory")  # in the order of the columns
 
@@ -173,7 +174,7 @@ def _selects(selector: str, row: Row) -> bool:
 
 
 def _settings(record: RunRecord) -> dict[str, Any]:
-    settings = _flatten(essential(record.config))
+    settings = _flatten(later_keys_of(record.config)) | _flatten(identity(record.config))
     settings.pop("seed", None)
     settings |= {group: record.choices[group] for group in GROUPS if group in record.choices}
     if "backbone.name" in settings:  # every backbone without a file of its own is the same choice

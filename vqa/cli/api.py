@@ -1,0 +1,86 @@
+"""`vqa.train` and `vqa.evaluate`: the commands as functions."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from hydra.core.global_hydra import GlobalHydra
+
+from vqa.cli import evaluate as evaluate_command
+from vqa.cli import train as train_command
+from vqa.cli.overrides import quote
+from vqa.errors import VQAError
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    folder: Path
+    checkpoint: Path  # the best one
+    metrics: dict[str, Any]  # as metrics.json has them: the validation scores are under "val"
+
+
+def train(*overrides: str, output_dir: str | PathLike[str] | None = None, **keys: Any) -> TrainResult:
+    """Does what `train.py` does with these arguments, for one job. A refusal raises `VQAError`.
+
+    Args:
+        *overrides: As on the command line, such as "model=san" or "optim.lr=1e-3".
+        output_dir: The run's folder; by default a new one under `outputs/`.
+        **keys: Top-level keys with Python values, such as `seed=1`.
+    """
+    with _own_hydra():
+        folder = train_command.run(_arguments(overrides, output_dir, keys))
+    return TrainResult(*_outputs(folder))
+
+
+def evaluate(
+    checkpoint: str | PathLike[str] | None = None,
+    *overrides: str,
+    output_dir: str | PathLike[str] | None = None,
+    **keys: Any,
+) -> dict[str, Any]:
+    """Does what `evaluate.py` does, and returns the split's scores. The arguments are as for `train`."""
+    with _own_hydra():
+        folder = evaluate_command.run(_arguments(overrides, output_dir, {"checkpoint": checkpoint, **keys}))
+    (scores,) = _outputs(folder)[2].values()
+    return scores
+
+
+def _outputs(folder: Path | None) -> tuple[Path, Path, dict[str, Any]]:
+    if folder is None:
+        raise VQAError("These arguments only print something. Give them to the command instead.")
+    return folder, folder / "checkpoints" / "best.ckpt", json.loads((folder / "metrics.json").read_bytes())
+
+
+def _arguments(overrides: tuple[str, ...], output_dir: Any, keys: dict[str, Any]) -> list[str]:
+    if {"-m", "--multirun"} & set(overrides):
+        raise VQAError("From Python, one call is one job. Loop over the settings, or sweep with the command.")
+    if output_dir is not None:
+        keys = keys | {"hydra.run.dir": Path(output_dir)}
+    written = [f"{key}={_as_typed(value)}" for key, value in keys.items()]
+    return [*overrides, *written, "hydra.mode=RUN"]
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, PathLike):
+        return quote(str(Path(value).expanduser()))
+    return "null" if value is None else str(value)
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra keeps global state and takes over logging. The caller gets both back as they were."""
+    hydra = GlobalHydra.instance().hydra
+    handlers = logging.root.handlers[:]
+    level = logging.root.level
+    GlobalHydra.instance().clear()
+    try:
+        yield
+    finally:
+        GlobalHydra.instance().hydra = hydra
+        logging.root.handlers[:] = handlers
+        logging.root.setLevel(level)

@@ -1,0 +1,101 @@
+"""What keeps earlier releases' checkpoints, sweeps and configs working. It handles plain values only."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+CHECKPOINT_FORMAT = 2
+
+# A class's first released path -> where it is now. Either may stand in a `_target_`.
+MOVED_CLASSES = {
+    "vqa.nn.attention.CoAttention": "vqa.models.memvqa.CoAttention",
+    "vqa.nn.attention.DotAttention": "vqa.models.recall.DotAttention",
+    "vqa.nn.attention.NoAttention": "vqa.nn.layers.NoAttention",
+    "vqa.nn.attention.StackedAttention": "vqa.models.san.StackedAttention",
+    "vqa.nn.encoders.BiLSTMEncoder": "vqa.models.memvqa.BiLSTMEncoder",
+    "vqa.nn.encoders.CNNEncoder": "vqa.models.san.CNNEncoder",
+    "vqa.nn.encoders.LSTMEncoder": "vqa.models.san.LSTMEncoder",
+    "vqa.nn.encoders.PretrainedEncoder": "vqa.models.recall.PretrainedEncoder",
+    "vqa.nn.exemplar.ExemplarMemory": "vqa.models.exemplar.ExemplarMemory",
+    "vqa.nn.memory.LRUAMemory": "vqa.models.lrua.LRUAMemory",
+    "vqa.nn.memory.LiteralMemory": "vqa.models.memvqa.LiteralMemory",
+}
+_FIRST_PATHS = {now: first for first, now in MOVED_CLASSES.items()}
+
+# Every key that conf/ has gained since the first release -> its value that means "as before".
+LATER_KEYS: dict[str, Any] = {
+    "backbone.precision": "auto",
+    "backbone.storage": "float16",
+    "data.answer_kind": "auto",
+    "data.columns.choice": None,
+    "data.splits": {"train": None, "val": None, "test": None},
+    "data.where": {},
+    "optim.betas": [0.9, 0.999],
+}
+
+# Keys that say how a run is watched or fed, and cannot change what it learns.
+INCIDENTAL_KEYS = ("logger", "cache_dir", "download", "resume", "workers", "grids_on_device", "save_every")
+
+
+def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The part of a configuration that decides the result, spelled as the first release spelled it.
+
+    Resuming, the names of a sweep's jobs and the rows of a report all go by this.
+    """
+    essential = {}
+    for key, value in config.items():
+        name = f"{prefix}{key}"
+        if name in INCIDENTAL_KEYS or (name in LATER_KEYS and value == LATER_KEYS[name]):
+            continue
+        if key == "_target_":
+            value = _FIRST_PATHS.get(value, value)
+        essential[key] = identity(value, f"{name}.") if isinstance(value, Mapping) else value
+    return essential
+
+
+def later_keys_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The later keys in this configuration's groups, at the values that `identity` leaves out."""
+    return {name: value for name, value in LATER_KEYS.items() if name.partition(".")[0] in config}
+
+
+def upgrade_checkpoint(contents: dict[str, Any]) -> None:
+    """Brings a checkpoint's contents to the current format, in place."""
+    header = contents["vqa"]
+    while header["format"] < CHECKPOINT_FORMAT:
+        _UPGRADES[header["format"]](contents)
+        header["format"] += 1
+
+
+def _from_format_1(contents: dict[str, Any]) -> None:
+    """Format 2 describes the model's inputs, renames some tensors, and stores how `guess` reads questions."""
+    header = contents["vqa"]
+    state = contents["state_dict"]
+    model = header["parts"]["model"]
+    memory = header["parts"]["memory"]
+    inputs = header["inputs"] = {}
+    renamed = {}
+
+    if backbone := header["backbone"]:
+        backbone["storage"] = "float16"
+        if backbone["name"] != "imported":
+            backbone["precision"] = "float32"
+    if memory["_target_"] == "vqa.nn.exemplar.ExemplarMemory":
+        inputs["picture_ids"] = {"by": "name"}
+    if memory["_target_"] == "vqa.nn.memory.LRUAMemory":
+        renamed["memory.if_shut"] = "memory.slots_gate_closed"
+        renamed["memory.if_open"] = "memory.slots_gate_open"
+        renamed["memory.owners"] = "memory.slot_image_ids"
+    if model["_target_"] == "vqa.models.recall.Recall":
+        inputs["answer_embeddings"] = {"captions": len(state["captions"]) > 0}
+        renamed["meanings"] = "answer_embeddings"
+        renamed["captions"] = "caption_embeddings"
+        renamed["names"] = "answer_tokens"
+    if model["_target_"] == "vqa.models.guess.Guess":
+        state["_extra_state"] = None
+    contents["state_dict"] = {renamed.get(key, key): value for key, value in state.items()}
+
+    if "run" in contents:
+        contents["run"]["cpu_bf16"] = False
+        contents["BaseDataModule"] = contents.pop("VQADataModule")
+
+
+_UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1}

@@ -1,0 +1,332 @@
+"""The LightningDataModule behind every data set: it prepares a model's inputs, batches them and scores."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Protocol
+
+import numpy as np
+import platformdirs
+import torch
+from pydantic import Field
+from pytorch_lightning import LightningDataModule
+
+from vqa.batching.batch import Batch
+from vqa.batching.collation import Collator
+from vqa.batching.inputs import Input, InputData, open_inputs
+from vqa.batching.parsed import ParsedSplit, SplitCache
+from vqa.batching.sampler import GroupedBatchSampler, RankSlice
+from vqa.batching.vocabulary import Vocabulary
+from vqa.building import settings_of, validated
+from vqa.checkpoint import ModelConfig, Parts
+from vqa.data.dataset import Dataset, scoring_of
+from vqa.data.example import Example
+from vqa.data.opening import open_dataset, with_absolute_paths
+from vqa.datamodules.loading import BatchLoader, Position, deliver
+from vqa.datamodules.scoring import score_answers
+from vqa.errors import VQAError
+from vqa.features.extractor import device_kind, own_gpu
+from vqa.features.frozen import FrozenNetworks
+from vqa.result import Answer
+
+TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@dataclass
+class LoaderConfig:
+    batch_size: Annotated[int, Field(ge=1)]
+    questions_per_image: Annotated[int, Field(ge=1)] | None
+    workers: Annotated[int, Field(ge=0)] | None
+    grids_on_device: bool | None
+
+
+class ServedModel(Protocol):
+    """What a data module needs to know of a model."""
+
+    config: ModelConfig
+
+    def inputs(self, parts: Parts) -> list[Input]: ...
+
+    def trainable(self, train: Collator) -> np.ndarray: ...
+
+    @property
+    def training_config(self) -> Any: ...
+
+    @property
+    def groups_by_image(self) -> bool: ...
+
+
+class BaseDataModule(LightningDataModule):
+    """Building one reads nothing. The arguments are the commands' keys of the same names.
+
+    Args:
+        data_dir: The data sets' folder; by default $VQA_DATA_DIR, or else `data`.
+        backbone: A name, or the keys of `backbone.*`, as in {"name": "resnet18", "size": 128}.
+            None takes the model's.
+        dataset: A `Dataset` subclass of your own, or settings with a `_target_`. Subclasses set theirs.
+        trust: Whether those settings may name a class from outside this project.
+        **keys: The data set's own, as in `train_on="train+val"`.
+    """
+
+    dataset_class: type[Dataset]
+    name: str
+
+    def __init__(
+        self,
+        data_dir: str | PathLike[str] | None = None,
+        backbone: str | Mapping[str, Any] | None = None,
+        *,
+        batch_size: int = 100,
+        questions_per_image: int | None = None,
+        text_model: str | PathLike[str] = TEXT_MODEL,
+        cache_dir: str | PathLike[str] | None = None,
+        download: bool = False,
+        skip_bad_images: bool = False,
+        workers: int | None = None,
+        grids_on_device: bool | None = None,
+        dataset: type[Dataset] | Mapping[str, Any] | None = None,
+        trust: bool = True,
+        **keys: Any,
+    ) -> None:
+        super().__init__()
+        loader_keys = {
+            "batch_size": batch_size,
+            "questions_per_image": questions_per_image,
+            "workers": workers,
+            "grids_on_device": grids_on_device,
+        }
+        self.loader_config = validated(LoaderConfig, loader_keys)
+        self.data_dir = Path(data_dir or os.environ.get("VQA_DATA_DIR", "data")).expanduser().absolute()
+        cache_dir = cache_dir or os.environ.get("VQA_CACHE_DIR") or platformdirs.user_cache_dir("vqa")
+        self.cache_dir = Path(cache_dir).expanduser()
+        self.backbone = backbone
+        self.text_model = str(text_model)
+        self.download = download
+        self.skip_bad_images = skip_bad_images
+
+        if dataset is None:
+            dataset = settings_of(self.dataset_class, name=self.name, **keys)
+        elif isinstance(dataset, type):
+            dataset = settings_of(dataset, name=dataset.__name__, **keys)
+        self.settings = with_absolute_paths(dataset, trust)
+        self.dataset = open_dataset(self.settings, self.data_dir, trust, self.cache_dir)
+
+        self.accelerator = "auto"  # where the frozen networks run, and on how many devices or on which
+        self.devices: int | Sequence[int] = 1
+        self.validation_split = "val"  # what Lightning's validation loop runs on
+        self.output_dir: Path | None = None  # if set, scoring also writes its files there
+        self.position = Position()
+        self.config: ModelConfig | None = None  # of the model that is being served
+        self.inputs: dict[str, Input] = {}
+        self.splits: dict[str, ParsedSplit] = {}
+        self.collators: dict[str, Collator] = {}
+        self._examples: dict[str, list[Example]] = {}
+
+    # Preparing
+
+    @property
+    def fit_splits(self) -> list[str]:
+        return ["train", "val"] if "val" in self.dataset.splits else ["train"]
+
+    def open_new(self, inputs: Sequence[Input], default_backbone: str, stored: ModelConfig | None) -> None:
+        """Opens a new model's inputs, on this module's networks. `stored` is the run that it resumes."""
+        needed = {item.network for item in inputs}
+        backbone = self.backbone or default_backbone
+        keys = dict(backbone) if isinstance(backbone, Mapping) else {"name": backbone}
+        if stored and stored.backbone and keys.get("precision", "auto") == "auto":
+            keys["precision"] = stored.backbone.get("precision", "auto")
+        networks = FrozenNetworks.named(
+            keys if "backbone" in needed else None,
+            self.text_model if "text_model" in needed else None,
+            self.cache_dir,
+        )
+        self._open(inputs, networks, stored)
+
+    def open_trained(
+        self, model: ServedModel, backbone_weights: str | None = None, text_weights: str | None = None
+    ) -> None:
+        """Opens a model's inputs, on the networks that it was trained with."""
+        config = model.config
+        networks = FrozenNetworks.described(
+            config.backbone, config.text_model, backbone_weights, text_weights, self.cache_dir
+        )
+        self._open(model.inputs(config.parts), networks, config)
+
+    def _open(self, inputs: Sequence[Input], networks: FrozenNetworks, stored: ModelConfig | None) -> None:
+        self.close()
+        self.networks = networks
+        self.inputs = open_inputs(inputs, networks, stored.inputs if stored else {})
+        self.answer_rule = stored.vocabulary.scoring if stored else scoring_of(self.dataset).key
+        self.config = None
+        self.splits = {}
+
+    @property
+    def needs_pictures(self) -> bool:
+        return any(item.needs_pictures for item in self.inputs.values())
+
+    def prepare_splits(self, names: Sequence[str]) -> None:
+        """Fetches and parses the splits, and has the open inputs fill the cache for them."""
+        if self.download:
+            self.dataset.check_room(names, self.needs_pictures, self.cache_dir, self._cache_bytes)
+        self.dataset.require(names, images=self.needs_pictures, download=self.download)
+        self.caches = {
+            name: SplitCache(self.dataset, self.settings, name, self.cache_dir, self.answer_rule)
+            for name in names
+        }
+        self.splits = {name: cache.parsed() for name, cache in self.caches.items()}
+        self._examples = {}
+        self.networks.device = self._network_device()
+        data = InputData(
+            self.dataset, self.splits, self.cache_dir, self.skip_bad_images, self.accelerator, self.devices
+        )
+        for item in self.inputs.values():
+            item.prepare(data)
+        self.skipped = data.skipped
+
+    def _cache_bytes(self, pictures: int) -> int:
+        return sum(item.cache_bytes(pictures, self.cache_dir) for item in self.inputs.values())
+
+    def model_config(self, parts: Parts, vocabulary: Vocabulary) -> ModelConfig:
+        """For a model of the open inputs."""
+        backbone = self.networks.backbone.describe() if self.networks.backbone else None
+        return ModelConfig(
+            parts=parts,
+            vocabulary=vocabulary,
+            channels=backbone["channels"] if backbone else 0,
+            backbone=backbone,
+            text_model=self.networks.text_description,
+            inputs={name: found for name, item in self.inputs.items() if (found := item.describe())},
+            data=self.settings,
+            data_dir=str(self.data_dir),
+        )
+
+    def serve(self, model: ServedModel) -> None:
+        """Batches the prepared splits for this model from now on."""
+        self.config = model.config
+        self.collators = {}
+        for name, split in self.splits.items():
+            soft_targets = name == "train" and model.training_config.targets == "soft"
+            self.collators[name] = Collator(
+                name, split, model.config.vocabulary, self.inputs, self.skipped, soft_targets
+            )
+        self._seed = model.training_config.seed
+        self._per_image = self.loader_config.questions_per_image if model.groups_by_image else 1
+        if train := self.collators.get("train"):
+            self.training_rows = np.flatnonzero(train.is_answerable & model.trainable(train))
+
+    def _network_device(self) -> torch.device:
+        kind = device_kind(self.accelerator)
+        if kind != "cuda":
+            return torch.device(kind)
+        return torch.device(kind, own_gpu() if isinstance(self.devices, int) else self.devices[0])
+
+    def close(self) -> None:
+        """Frees what the inputs keep on the device."""
+        for item in self.inputs.values():
+            item.close()
+
+    # Lightning's hooks
+
+    def setup(self, stage: str) -> None:
+        """Any model may come: one that this module has not served yet gets its own inputs."""
+        if self.trainer is None:
+            return
+        model: Any = self.trainer.lightning_module
+        needed = {"fit": self.fit_splits, "validate": [self.validation_split]}.get(stage, ["test"])
+        if self.config is None or self.config.identity() != model.config.identity():
+            self.open_trained(model)
+        if not self.splits.keys() >= set(needed):
+            self.prepare_splits(list(dict.fromkeys([*self.splits, *needed])))
+            self.networks.unload()
+            self.config = None
+        if self.config is not model.config:
+            self.serve(model)
+        if stage == "fit" and self.trainer.global_step == 0:
+            self.position = Position()  # a checkpoint's position is loaded after this
+        if stage == "fit":
+            self.position.epoch_length = partial(getattr, self.trainer, "num_training_batches")
+
+    def train_dataloader(self) -> BatchLoader:
+        if "train" not in self.collators:
+            raise VQAError("The batches depend on the model: make it first, as in SAN.from_datamodule(data).")
+        sampler = self._sampler("train", self.training_rows, self._per_image, self._seed)
+        return self._loader("train", sampler, self.position)
+
+    def val_dataloader(self) -> BatchLoader | list[BatchLoader]:
+        return self.in_order(self.validation_split) if self.validation_split in self.collators else []
+
+    def test_dataloader(self) -> BatchLoader:
+        return self.in_order("test")
+
+    def predict_dataloader(self) -> BatchLoader:
+        return self.in_order("test")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"position": (self.position.epoch, self.position.offset)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.position.epoch, self.position.offset = state_dict["position"]
+
+    # Batches and scores
+
+    @property
+    def device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+    def in_order(self, split: str) -> BatchLoader:
+        """This rank's share of every answerable question."""
+        rows = np.flatnonzero(self.collators[split].is_answerable)
+        return self._loader(split, self._sampler(split, rows))
+
+    def batch(self, split: str, rows: np.ndarray, device: torch.device) -> Batch:
+        """These questions of a prepared split."""
+        self.place(device)
+        return deliver(self.collators[split][RankSlice.whole(rows)], self.inputs, device)
+
+    def place(self, device: torch.device) -> None:
+        for item in self.inputs.values():
+            item.place(device, self.loader_config.grids_on_device)
+
+    def examples(self, split: str) -> list[Example]:
+        if split not in self._examples:
+            self._examples[split] = self.caches[split].examples()
+        return self._examples[split]
+
+    def score(
+        self, split: str, answers: Mapping[int, Answer], classes: Collection[str] | None
+    ) -> dict[str, Any]:
+        """The split's scores for a model's answers by row. `classes` are all that it can answer."""
+        assert self.config is not None
+        return score_answers(
+            self.dataset,
+            split,
+            self.examples(split),
+            answers,
+            is_answerable=self.collators[split].is_answerable,
+            seen=self.config.vocabulary.seen,
+            classes=classes,
+            skipped_images=len(self.skipped),
+            folder=self.output_dir,
+        )
+
+    def _loader(
+        self, split: str, sampler: GroupedBatchSampler, position: Position | None = None
+    ) -> BatchLoader:
+        self.place(self.device)
+        return BatchLoader(self.collators[split], sampler, self.device, self.loader_config.workers, position)
+
+    def _sampler(
+        self, split: str, rows: np.ndarray, per_image: int | None = None, seed: int | None = None
+    ) -> GroupedBatchSampler:
+        return GroupedBatchSampler(
+            rows,
+            self.splits[split].image,
+            self.loader_config.batch_size,
+            per_image,
+            seed,
+            rank=self.trainer.global_rank if self.trainer else 0,
+            ranks=self.trainer.world_size if self.trainer else 1,
+        )

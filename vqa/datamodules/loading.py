@@ -1,0 +1,73 @@
+"""The loader that a data module hands to Lightning: batches arrive whole and on the device."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from vqa.batching.batch import Batch
+from vqa.batching.collation import Collator
+from vqa.batching.inputs import Input
+from vqa.batching.loader import ThreadedLoader
+from vqa.batching.sampler import GroupedBatchSampler, RankSlice
+from vqa.cluster import cores_per_rank
+
+MOST_THREADS = 8
+
+
+@dataclass
+class Position:
+    """The batch that training takes next. On resuming, Lightning's counters can skip or repeat an epoch."""
+
+    epoch: int = 0
+    offset: int = 0
+    epoch_length: Callable[[], float] | None = None  # the Trainer may cut an epoch short
+
+    def advance(self, batches: int) -> None:
+        self.offset += 1
+        if self.offset >= min(batches, self.epoch_length() if self.epoch_length else math.inf):
+            self.epoch += 1
+            self.offset = 0
+
+
+class BatchLoader:
+    """Given a `position`, each pass starts there and moves it on. `threads` None chooses a number."""
+
+    def __init__(
+        self,
+        collator: Collator,
+        sampler: GroupedBatchSampler,
+        device: torch.device,
+        threads: int | None,
+        position: Position | None = None,
+    ) -> None:
+        self.collator = collator
+        self.device = device
+        self.position = position
+        self._sampler = sampler
+        if threads is None and device.type == "cuda":
+            streams = any(item.streams for item in collator.inputs.values())
+            threads = min(MOST_THREADS, cores_per_rank()) if streams else 1
+        self.threads = threads or 0  # on a CPU they would take the step's own cores
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def __getitem__(self, rank_slice: RankSlice) -> Batch:
+        """The part of a batch's making that the threads do."""
+        batch = self.collator[rank_slice]
+        return batch.pin_memory() if self.device.type == "cuda" else batch
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self.position:
+            self._sampler.position = (self.position.epoch, self.position.offset)
+        for batch in ThreadedLoader(self, self._sampler, self.threads):
+            if self.position:
+                self.position.advance(len(self))
+            yield deliver(batch, self.collator.inputs, self.device)
+
+
+def deliver(batch: Batch, inputs: Mapping[str, Input], device: torch.device) -> Batch:
+    batch.inputs = {name: inputs[name].deliver(value) for name, value in batch.inputs.items()}
+    return batch.to(device)

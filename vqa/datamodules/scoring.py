@@ -1,0 +1,53 @@
+"""From a model's answers to a split's official scores."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vqa.data.dataset import Dataset, Task
+from vqa.data.example import Example
+from vqa.evaluation.outputs import write_outputs
+from vqa.evaluation.predictions import Prediction
+from vqa.evaluation.scores import score
+from vqa.result import Answer
+
+
+def score_answers(
+    dataset: Dataset,
+    split: str,
+    examples: Sequence[Example],
+    answers: Mapping[int, Answer],
+    *,
+    is_answerable: np.ndarray,
+    seen: Mapping[str, int],
+    classes: Collection[str] | None,
+    skipped_images: int,
+    folder: Path | None,
+) -> dict[str, Any]:
+    """The summary that metrics.json holds. Given a folder, it writes that file and the others there.
+
+    A skipped picture's questions count as wrong. A pass that was cut short scores the rows that it reached.
+    """
+    is_whole = len(answers) == is_answerable.sum()
+    rows = range(len(examples)) if is_whole else sorted(answers)
+    scored = [examples[row] for row in rows]
+    predictions = [_prediction(examples[row], answers.get(row), dataset.task) for row in rows]
+    if folder is None:
+        return score(dataset, scored, predictions, seen, classes).summary
+    notes = {}
+    if skipped_images:
+        notes = {"skipped_images": skipped_images, "skipped_questions": int((~is_answerable).sum())}
+    return write_outputs(folder, dataset, split, scored, predictions, seen, classes, notes)
+
+
+def _prediction(example: Example, answer: Answer | None, task: Task) -> Prediction:
+    if answer is None:
+        return Prediction(example.question_id, None)
+    open_ended, confidence = answer.top[0]
+    if not answer.choices:
+        return Prediction(example.question_id, open_ended, confidence=confidence)
+    chosen = answer.choices[0][0]
+    text, confidence = answer.choices[0] if task == "multiple_choice" else answer.top[0]
+    return Prediction(example.question_id, text, open_ended, chosen, confidence)

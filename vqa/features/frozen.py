@@ -1,0 +1,88 @@
+"""The frozen networks of one model, opened by name for training or by description for a checkpoint."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from vqa.features.backbone import Backbone
+from vqa.features.captions import TextTower
+from vqa.features.importing.imported import import_features
+from vqa.features.text_model import TextModel
+
+Description = dict[str, Any]
+
+
+class FrozenNetworks:
+    """Each is None if the model needs none, and loads on first use. Without `cache_dir` nothing is kept."""
+
+    def __init__(
+        self, backbone: Backbone | None, text: Description | None, cache_dir: Path | None = None
+    ) -> None:
+        self.backbone = backbone
+        self.text_description = text
+        self.cache_dir = cache_dir
+        self.device = torch.device("cpu")  # where they run; set it before their first use
+
+    @classmethod
+    def named(
+        cls, backbone_keys: Mapping[str, Any] | None, text_model: str | None, cache_dir: Path
+    ) -> "FrozenNetworks":
+        backbone = Backbone(**backbone_keys) if backbone_keys else None
+        if backbone and backbone.needs_images:
+            backbone.recall(cache_dir)
+        elif backbone:
+            import_features(backbone, cache_dir)  # only reading them tells their width
+        text = TextModel(text_model).describe(cache_dir) if text_model else None
+        return cls(backbone, text, cache_dir)
+
+    @classmethod
+    def described(
+        cls,
+        backbone: Description | None,
+        text: Description | None,
+        backbone_weights: str | PathLike[str] | None = None,
+        text_weights: str | PathLike[str] | None = None,
+        cache_dir: Path | None = None,
+    ) -> "FrozenNetworks":
+        """The networks that a checkpoint describes. The weights' paths say where they are now."""
+        if text and text_weights:
+            text = text | {"name": str(text_weights), "commit": None}
+        weights = str(backbone_weights) if backbone_weights else None
+        return cls(Backbone.from_description(backbone, weights) if backbone else None, text, cache_dir)
+
+    @cached_property
+    def text_model(self) -> TextModel:
+        assert self.text_description is not None
+        model = TextModel.from_description(self.text_description)
+        model.device = self.device
+        return model
+
+    @cached_property
+    def _text_tower(self) -> TextTower:
+        assert self.backbone is not None
+        return TextTower(self.backbone.describe(), self.device)
+
+    def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
+        """[texts, width] from the sentence encoder."""
+        return self._embed(self.text_model, texts)
+
+    def embed_captions(self, answers: Sequence[str]) -> np.ndarray:
+        """[answers, channels] from the backbone's text tower."""
+        return self._embed(self._text_tower, answers)
+
+    def unload(self) -> None:
+        """Frees the weights. Training reads only what they have put in the cache."""
+        self.backbone = copy.copy(self.backbone)  # a copy leaves the loaded network behind
+        vars(self).pop("text_model", None)
+        vars(self).pop("_text_tower", None)
+
+    def _embed(self, network: TextModel | TextTower, texts: Sequence[str]) -> np.ndarray:
+        if self.cache_dir is None:
+            return network.vectors(texts)
+        return network.cached_vectors(texts, self.cache_dir)
