@@ -60,7 +60,12 @@ class Answerer:
 
     @overload
     def ask(  # type: ignore[overload-overlap]
-        self, image: ImageSource, question: str, choices: Sequence[str] | None = None, top: int = 5
+        self,
+        image: ImageSource,
+        question: str,
+        choices: Sequence[str] | None = None,
+        top: int = 5,
+        risk: float | None = None,
     ) -> Result: ...
 
     @overload
@@ -70,6 +75,7 @@ class Answerer:
         question: Sequence[str],
         choices: Sequence[str] | Sequence[Sequence[str]] | None = None,
         top: int = 5,
+        risk: float | None = None,
     ) -> list[Result]: ...
 
     def ask(
@@ -78,8 +84,13 @@ class Answerer:
         question: str | Sequence[str],
         choices: Sequence[str] | Sequence[Sequence[str]] | None = None,
         top: int = 5,
+        risk: float | None = None,
     ) -> Result | list[Result]:
-        """Many questions share one pass over the picture. `choices` is one list, or one for each question."""
+        """Many questions share one pass over the picture. `choices` is one list, or one for each question.
+
+        With a `risk`, such as 0.1, it abstains wherever it must to keep its error rate under that.
+        """
+        self.check_risk(risk)
         questions = [question] if isinstance(question, str) else list(question)
         if top < 1:
             raise VQAError("top must be 1 or more.")
@@ -88,8 +99,12 @@ class Answerer:
         examples = [Example(i, picture.digest, text, choices=offered[i]) for i, text in enumerate(questions)]
         results = []
         for batch in self._batches(picture, examples):
-            results += self._model.explain(batch, top)
+            results += self._model.explain(batch, top, risk=risk)
         return results[0] if isinstance(question, str) else results
+
+    def check_risk(self, risk: float | None) -> None:
+        """Raises the `VQAError` that `ask` would for this risk."""
+        self._model.assessor.check_risk(risk)
 
     @property
     def can_learn(self) -> bool:
@@ -107,7 +122,9 @@ class Answerer:
         """
         self._require_learner()
         with self._model.evaluating():
-            return self._model.teach(self._lessons(examples), self._inputs)
+            stored = self._model.teach(self._lessons(examples), self._inputs)
+        self._model.assessor.taught_since |= stored > 0
+        return stored
 
     def forget(
         self, answer: str | None = None, question: str | None = None, image: ImageSource | None = None

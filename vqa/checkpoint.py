@@ -1,7 +1,8 @@
 """The stored format of a model.
 
 A checkpoint is a `torch.save` of tensors and plain values: `state_dict`, and under `vqa` a header with the
-format's number and the `ModelConfig`. `last.ckpt` has Lightning's training state beside them.
+format's number and the `ModelConfig`. Beside them, a run's `best.ckpt` has the `assessor`, which is its
+calibration, and `last.ckpt` has Lightning's training state.
 """
 
 import pickle

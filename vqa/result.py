@@ -28,6 +28,20 @@ class Result:
     unknown_words: list[str] = field(default_factory=list)
     evidence: list[Evidence] = field(default_factory=list)
     boxes: np.ndarray | None = None  # [regions, 4] as x1, y1, x2, y2 in fractions of the picture
+    confidence: float = 0.0  # the chance that `answer` is right
+    calibrated: bool = False  # if not, `confidence` is the model's own probability
+    abstained: bool = False  # under a `risk`: do not rely on `answer`
+    warnings: list[str] = field(default_factory=list)  # sentences for the user
+
+
+@dataclass(frozen=True, slots=True)
+class Assessment:
+    """How far one answer can be trusted. The fields are those of `Result`."""
+
+    confidence: float
+    calibrated: bool = False
+    abstained: bool = False
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -36,9 +50,18 @@ class Answer:
 
     top: list[tuple[str, float]]  # open-ended answers with probabilities, best first; at least one
     choices: list[tuple[str, float]] = field(default_factory=list)  # the same for the question's choices
-    # The rest is needed only when an explanation is asked for, and means what it means in `Result`.
+    # The share of the probability that is due to taught examples: 1 only for the very question that was
+    # taught, and None if the model cannot tell.
+    taught_share: float | None = None
+    # These are needed only when an explanation is asked for, and means what it means in `Result`.
     attention: np.ndarray | None = None
     boxes: np.ndarray | None = None
     word_attention: np.ndarray | None = None
     unknown_words: list[str] = field(default_factory=list)
     evidence: list[Evidence] = field(default_factory=list)  # for any answer, nearest first
+    # The base class fills these in.
+    picture_novelty: float = 0.0
+    question_novelty: float = 0.0
+
+    def ranked(self, task: str) -> list[tuple[str, float]]:
+        return self.choices if task == "multiple_choice" else self.top

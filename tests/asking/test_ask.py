@@ -30,7 +30,10 @@ def test_answers_equal_the_evaluations(shapes, pictures, tmp_path, model):
     answerer = Answerer.load(checkpoint)
     for row in rows:
         result = answerer.ask(pictures / row["image"], row["question"])
-        assert result.top[0] == (row["answer"], pytest.approx(row["confidence"], abs=2e-3))
+        assert (result.answer, result.confidence) == (
+            row["answer"],
+            pytest.approx(row["confidence"], abs=2e-3),
+        )
 
 
 def test_a_path_a_pil_image_and_an_array_are_one_picture(plain, pictures):

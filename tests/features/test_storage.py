@@ -154,4 +154,7 @@ def test_a_model_trained_on_int8_and_bfloat16_answers_as_it_was_scored(shapes, t
     pictures = Path(shapes[-1].partition("=")[2])
     for row in support.predictions(run)[:6]:
         result = answerer.ask(pictures / row["image"], row["question"])
-        assert result.top[0] == (row["answer"], pytest.approx(row["confidence"], abs=1e-3))
+        assert (result.answer, result.confidence) == (
+            row["answer"],
+            pytest.approx(row["confidence"], abs=1e-3),
+        )

@@ -84,7 +84,7 @@ def test_asking_on_either_device_agrees_with_validation(model, trained, pictures
     for device in ("cuda", "cpu"):
         answerer = Answerer.load(trained(model).best, device)
         results = answerer.ask(pictures / rows[0]["image"], [row["question"] for row in rows])
-        assert [result.top[0][1] for result in results] == pytest.approx(expected, abs=CLOSE), device
+        assert [result.confidence for result in results] == pytest.approx(expected, abs=CLOSE), device
 
 
 def test_evaluation_agrees_with_validation(trained, tmp_path):

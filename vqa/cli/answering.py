@@ -1,6 +1,7 @@
 """What `vqa-ask`, `vqa-teach` and `vqa-serve` share: the options that open a checkpoint."""
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,9 @@ if TYPE_CHECKING:
     from vqa.answerer import Answerer
 
 
-def checkpoint_parser(command: str, description: str, examples: str) -> argparse.ArgumentParser:
+def checkpoint_parser(
+    command: str, description: str, examples: str, asks: bool = True
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=command,
         description=description,
@@ -19,6 +22,14 @@ def checkpoint_parser(command: str, description: str, examples: str) -> argparse
         allow_abbrev=False,  # an abbreviation would break when a later flag shares its start
     )
     parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT", help="a run's checkpoints/best.ckpt")
+    parser.set_defaults(risk=None)
+    if asks:
+        parser.add_argument(
+            "--risk",
+            type=_share,
+            metavar="R",
+            help="such as 0.1: abstain so that the error rate stays under R",
+        )
     loading = parser.add_argument_group("loading the checkpoint")
     loading.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda:1, mps, ...")
     loading.add_argument(
@@ -29,16 +40,25 @@ def checkpoint_parser(command: str, description: str, examples: str) -> argparse
     return parser
 
 
+def _share(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"give a share between 0 and 1, such as 0.1, not {text!r}")
+
+
 def load_answerer(options: argparse.Namespace) -> "Answerer":
     from vqa.answerer import Answerer
 
-    return Answerer.load(
+    answerer = Answerer.load(
         options.checkpoint,
         device=options.device,
         trust=options.trust,
         backbone_weights=options.backbone_weights,
         encoder_weights=options.encoder_weights,
     )
+    answerer.check_risk(options.risk)
+    return answerer
 
 
 def check_output(out: Path, *inputs: Path | None) -> None:

@@ -18,6 +18,7 @@ EXAMPLES = """\
   vqa-ask best.ckpt kitchen.jpg "What is on the table?" --figure attention.png
   vqa-ask best.ckpt kitchen.jpg "How many chairs are there?" "What color is the wall?" --json
   vqa-ask best.ckpt kitchen.jpg "What is on the table?" --choices "a bowl" "a laptop" flowers
+  vqa-ask best.ckpt kitchen.jpg "What is on the table?" --risk 0.1
 """
 
 
@@ -32,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         from vqa.reporting.figures import check_figure_path, save_figure
 
         check_figure_path(options.figure)
-    results = load_answerer(options).ask(image, options.questions, choices=options.choices, top=options.top)
+    results = load_answerer(options).ask(image, options.questions, options.choices, options.top, options.risk)
     for number, (question, result) in enumerate(zip(options.questions, results, strict=True), start=1):
         print(_as_json(question, result) if options.json else _as_text(question, result))
         if options.figure:
@@ -73,6 +74,10 @@ def _as_json(question: str, result: "Result") -> str:
 def _as_text(question: str, result: "Result") -> str:
     lines = [f"Question: {question}", f"Answer: {result.answer}"]
     lines += [f"  {probability:6.1%}  {answer}" for answer, probability in result.top]
+    lines.append(f"Confidence: {result.confidence:.1%}{'' if result.calibrated else ' (uncalibrated)'}")
+    lines += [f"Warning: {sentence}" for sentence in result.warnings]
+    if result.abstained:
+        lines.append("Abstained: do not rely on this answer at the risk that you asked for.")
     if result.unknown_words:
         lines.append(f"Unknown words: {', '.join(result.unknown_words)}")
     if result.evidence:

@@ -22,6 +22,7 @@ from vqa.batching.sampler import GroupedBatchSampler, RankSlice
 from vqa.batching.vocabulary import Vocabulary
 from vqa.building import settings_of, validated
 from vqa.checkpoint import ModelConfig, Parts
+from vqa.confidence.assessor import Assessor
 from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
 from vqa.data.opening import open_dataset, with_absolute_paths
@@ -118,6 +119,7 @@ class BaseDataModule(LightningDataModule):
         self.devices: int | Sequence[int] = 1
         self.validation_split = "val"  # what Lightning's validation loop runs on
         self.output_dir: Path | None = None  # if set, scoring also writes its files there
+        self.risk: float | None = None  # if set, scoring also says where the model abstains
         self.position = Position()
         self.config: ModelConfig | None = None  # of the model that is being served
         self.inputs: dict[str, Input] = {}
@@ -296,7 +298,7 @@ class BaseDataModule(LightningDataModule):
         return self._examples[split]
 
     def score(
-        self, split: str, answers: Mapping[int, Answer], classes: Collection[str] | None
+        self, split: str, answers: Mapping[int, Answer], classes: Collection[str] | None, assessor: Assessor
     ) -> dict[str, Any]:
         """The split's scores for a model's answers by row. `classes` are all that it can answer."""
         assert self.config is not None
@@ -310,6 +312,8 @@ class BaseDataModule(LightningDataModule):
             classes=classes,
             skipped_images=len(self.skipped),
             folder=self.output_dir,
+            assessor=assessor,
+            risk=self.risk,
         )
 
     def _loader(

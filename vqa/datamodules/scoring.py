@@ -1,11 +1,13 @@
 """From a model's answers to a split's official scores."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from vqa.confidence.assessor import Assessor
 from vqa.data.dataset import Dataset, Task
 from vqa.data.example import Example
 from vqa.evaluation.outputs import write_outputs
@@ -25,6 +27,8 @@ def score_answers(
     classes: Collection[str] | None,
     skipped_images: int,
     folder: Path | None,
+    assessor: Assessor,
+    risk: float | None,
 ) -> dict[str, Any]:
     """The summary that metrics.json holds. Given a folder, it writes that file and the others there.
 
@@ -36,18 +40,21 @@ def score_answers(
     predictions = [_prediction(examples[row], answers.get(row), dataset.task) for row in rows]
     if folder is None:
         return score(dataset, scored, predictions, seen, classes).summary
+    for place, row in enumerate(rows):
+        if row in answers:
+            found = assessor.assess(answers[row], dataset.task == "multiple_choice", risk)
+            predictions[place] = replace(predictions[place], confidence=found.confidence, assessment=found)
     notes = {}
     if skipped_images:
         notes = {"skipped_images": skipped_images, "skipped_questions": int((~is_answerable).sum())}
-    return write_outputs(folder, dataset, split, scored, predictions, seen, classes, notes)
+    return write_outputs(folder, dataset, split, scored, predictions, seen, classes, notes, risk)
 
 
 def _prediction(example: Example, answer: Answer | None, task: Task) -> Prediction:
     if answer is None:
         return Prediction(example.question_id, None)
-    open_ended, confidence = answer.top[0]
+    open_ended = answer.top[0][0]
     if not answer.choices:
-        return Prediction(example.question_id, open_ended, confidence=confidence)
+        return Prediction(example.question_id, open_ended)
     chosen = answer.choices[0][0]
-    text, confidence = answer.choices[0] if task == "multiple_choice" else answer.top[0]
-    return Prediction(example.question_id, text, open_ended, chosen, confidence)
+    return Prediction(example.question_id, answer.ranked(task)[0][0], open_ended, chosen)

@@ -12,6 +12,7 @@ from vqa.data.example import Example
 from vqa.errors import VQAError
 from vqa.evaluation.matching import match, with_ids_by_picture, with_letters_as_choices
 from vqa.evaluation.predictions import Prediction, read_predictions
+from vqa.evaluation.reliability import abstention, reliability
 from vqa.evaluation.scores import Scores, counts_by_key, score
 from vqa.evaluation.submissions import write_submissions
 from vqa.evaluation.table import format_table
@@ -30,13 +31,15 @@ def write_outputs(
     seen: Mapping[str, int] | None = None,
     classes: Collection[str] | None = None,
     notes: Mapping[str, int] | None = None,
+    risk: float | None = None,
 ) -> dict[str, Any]:
     """Score a model's predictions and write them out. Gives what `metrics.json` holds under the split."""
     has_answers = any(example.answer is not None for example in examples)
     scores = score(dataset, examples, predictions, seen, classes) if has_answers else None
     summary = scores.summary if scores else {"questions": len(examples)}
-    summary = {**summary, **dataset.notes(split), **(notes or {})}
-    _write_rows(folder, _rows(dataset, examples, predictions, scores, seen))
+    rows = list(_rows(dataset, examples, predictions, scores, seen, risk))
+    summary = {**summary, **dataset.notes(split), **(notes or {}), **_trust_entries(rows, risk)}
+    _write_rows(folder, rows)
     _report(folder, split, summary)
     try:
         for path in write_submissions(folder, dataset, split, examples, predictions):
@@ -81,9 +84,10 @@ def score_file(folder: Path, dataset: Dataset, split: str, path: str | Path) -> 
 
     seen = _training_counts(dataset)
     scores = score(dataset, examples, matching.predictions, seen)
+    rows = list(_rows(dataset, examples, matching.predictions, scores, seen))
     if Path(path).resolve() != (folder / "predictions.jsonl").resolve():  # never overwrite the input
-        _write_rows(folder, _rows(dataset, examples, matching.predictions, scores, seen))
-    scores = Scores(scores.summary | dataset.notes(split) | notes, scores.per_question)
+        _write_rows(folder, rows)
+    scores = Scores(scores.summary | dataset.notes(split) | notes | _trust_entries(rows), scores.per_question)
     _report(folder, split, scores.summary)
     return scores
 
@@ -102,6 +106,7 @@ def _rows(
     predictions: Sequence[Prediction],
     scores: Scores | None,
     seen: Mapping[str, int] | None,
+    risk: float | None = None,
 ) -> Iterator[dict[str, Any]]:
     """A row per question, so that the mean score is the accuracy. `answer` is null if none was given."""
     key = scoring_of(dataset).key
@@ -116,6 +121,11 @@ def _rows(
             "question": example.question,
             "confidence": prediction and prediction.confidence,
         }
+        assessment = prediction.assessment if prediction else None
+        if assessment:
+            row |= {"calibrated": assessment.calibrated, "warnings": assessment.warnings}
+        if risk is not None:
+            row["abstained"] = assessment is None or assessment.abstained
         if prediction and prediction.multiple_choice is not None:
             row |= {"open_ended": prediction.open_ended, "multiple_choice": prediction.multiple_choice}
         if scores and example.answer is not None:
@@ -129,6 +139,18 @@ def _rows(
             if example.types:
                 row["types"] = dict(example.types)
         yield row
+
+
+def _trust_entries(rows: Sequence[dict[str, Any]], risk: float | None = None) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    if found := reliability(rows):
+        entries["reliability"] = found
+        if assessed := [row for row in rows if "calibrated" in row]:
+            found["calibrated"] = any(row["calibrated"] for row in assessed)
+            found["warned"] = 100 * sum(bool(row["warnings"]) for row in assessed) / len(assessed)
+    if risk is not None:
+        entries["abstention"] = abstention(rows, risk)
+    return entries
 
 
 def _write_rows(folder: Path, rows: Iterable[dict[str, Any]]) -> None:

@@ -13,6 +13,7 @@ from vqa.data.tables.cells import is_filled
 from vqa.data.tables.columns import Columns, Picker
 from vqa.data.tables.image_folder import has_picture_suffix
 from vqa.errors import VQAError
+from vqa.result import Assessment
 
 # What other systems call each field, best first. `id` and `index` could be anything, so they come last.
 _FIELDS = {
@@ -38,6 +39,7 @@ class Prediction:
     confidence: float | None = None
     image: str | None = None  # from a file with no ids, where it also stands in for `question_id`
     question: str | None = None
+    assessment: Assessment | None = None  # from this project's models, never from a file
 
     def in_task(self, task: Task) -> "Prediction":
         """With that task's form as its answer, if it was made for the other task."""

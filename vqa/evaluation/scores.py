@@ -40,7 +40,7 @@ def score(
     given = [by_id.get(example.question_id) for example in known]
     answers = [prediction.answer if prediction else None for prediction in given]
 
-    values = _accuracies(scoring, dataset.task, answers, known)
+    values = accuracies(scoring, dataset.task, answers, known)
     summary: dict[str, Any] = {"accuracy": _percent(values)}
     references = [_references(scoring, dataset.task, example) for example in known]
     broken_down = {"accuracy": values}
@@ -55,7 +55,7 @@ def score(
         if any(text is not None for text in texts):
             if task != dataset.task:  # a question without choices has just one form
                 texts = [t if e.choices else a for t, a, e in zip(texts, answers, known, strict=True)]
-            form = values if task == dataset.task else _accuracies(scoring, task, texts, known)
+            form = values if task == dataset.task else accuracies(scoring, task, texts, known)
             summary[f"{task}_accuracy"] = _percent(form)
 
     keys = [answer_key(str(example.answer), scoring.key) for example in known]
@@ -109,9 +109,10 @@ def _scored(scorer: Scorer, texts: Sequence[str | None], references: Sequence[Se
     return [0.0 if text is None else float(scorer(text, answers)) for text, answers in pairs]
 
 
-def _accuracies(
+def accuracies(
     scoring: Scoring, task: Task, texts: Sequence[str | None], examples: Sequence[Example]
 ) -> list[float]:
+    """Each answer's headline score, from 0 to 1."""
     if task == "multiple_choice":
         pairs = zip(texts, examples, strict=True)
         texts = [text if text is not None and scoring.admits(text, e.choices) else None for text, e in pairs]

@@ -1,10 +1,12 @@
 """A split's scores as a table for the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
 from tabulate import tabulate
+
+from vqa.evaluation.reliability import RISKS
 
 _MOST_ROWS = 12  # VQA has 65 question types
 _LABELS = {
@@ -21,31 +23,85 @@ _LABELS = {
     "extra_ids": "answers to no question of the split",
     "repeated_ids": "questions answered more than once",
     "not_a_choice": "answers that are not among the choices",
+    "calibration_error": "expected calibration error",
+    "risk_coverage_area": "area under the risk-coverage curve",
+    **{f"coverage_at_{risk}": f"can be answered at {risk}% error" for risk in RISKS},
+    "warned": "questions with a warning",
     "by_frequency": "by how often the true answer was seen in training",
 }
 _BANDS = {"never": "never", "1-20": "1 to 20 times", "21-100": "21 to 100 times", "more": "over 100 times"}
+_CONFIDENCE = {True: "confidence, calibrated", False: "confidence, uncalibrated", None: "confidence"}
 
 
 def format_table(split: str, summary: Mapping[str, Any]) -> str:
+    tables = [_scores(split, summary)]
+    if "abstention" in summary:
+        tables.append(_abstention(summary["abstention"]))
+    return "\n\n".join(tables)
+
+
+def _scores(split: str, summary: Mapping[str, Any]) -> str:
     rows = [[_label(name), two_decimals(v)] for name, v in summary.items() if isinstance(v, float)]
     rows += [[_label(name), "", f"{v:,}"] for name, v in summary.items() if isinstance(v, int)]
-    breakdowns = {name: groups for name, groups in summary.items() if isinstance(groups, Mapping)}
-    if list(breakdowns.values()).count(breakdowns.get("by_question_type", {})) > 1:
-        del breakdowns["by_question_type"]  # it is shown under its column's name
+    if reliability := summary.get("reliability"):
+        rows.append([_CONFIDENCE[reliability.get("calibrated")]])
+        rows += [
+            [f"  {_label(name)}", two_decimals(v)] for name, v in reliability.items() if isinstance(v, float)
+        ]
+    breakdowns = _breakdowns(summary)
     scores = dict.fromkeys(name for groups in breakdowns.values() for g in groups.values() for name in g)
     further = [name for name in scores if name not in ("accuracy", "count")]
+
+    def cells(group: Mapping[str, Any]) -> list[str]:
+        others = [two_decimals(group[score]) for score in further if score in group]
+        return [two_decimals(group["accuracy"]), f"{group['count']:,}", *others]
+
+    rows += _breakdown_rows(breakdowns, cells)
+    return _tabulated([f"Score on the {split} split", "%", "count", *map(_label, further)], rows)
+
+
+def _abstention(entry: Mapping[str, Any]) -> str:
+    def cells(group: Mapping[str, Any]) -> list[str]:
+        found = [f"{group['count']:,}", two_decimals(group["coverage"])]
+        if group["error"] is not None:
+            found += [two_decimals(group["error"]), "{:.1f} to {:.1f}".format(*group["error_interval"])]
+        return found
+
+    risk = f"{entry['risk']:g}%"
+    headers = [f"At a risk of {risk}", "count", "answered %", "error %", "95% interval"]
+    lines = [_tabulated(headers, [["all", *cells(entry)], *_breakdown_rows(_breakdowns(entry), cells)])]
+    if labels := entry["types_above_risk"]:
+        lines.append(f"The error is clearly above {risk} for: {', '.join(map(_printable, labels))}.")
+    if not entry["answered"]:
+        lines.append(
+            f"Nothing was answered. A small or hard validation split cannot show an error under {risk}."
+        )
+    return "\n".join(lines)
+
+
+def _breakdowns(entry: Mapping[str, Any]) -> dict[str, Any]:
+    breakdowns = {name: groups for name, groups in entry.items() if name.startswith("by_")}
+    if list(breakdowns.values()).count(breakdowns.get("by_question_type", {})) > 1:
+        del breakdowns["by_question_type"]  # it is shown under its column's name
+    return breakdowns
+
+
+def _breakdown_rows(
+    breakdowns: Mapping[str, Any], cells: Callable[[Mapping[str, Any]], list[str]]
+) -> Iterator[list[str]]:
     for name, groups in breakdowns.items():
         if name == "by_frequency":
-            groups = {_BANDS[band]: group for band, group in groups.items()}
-        rows.append([_label(name)])
+            groups = {_BANDS.get(band, band): group for band, group in groups.items()}
+        yield [_label(name)]
         largest = set(sorted(groups, key=lambda label: -groups[label]["count"])[:_MOST_ROWS])
         for label, group in groups.items():
             if label in largest:
-                row = [f"  {_printable(label)}", two_decimals(group["accuracy"]), f"{group['count']:,}"]
-                rows.append(row + [two_decimals(group[score]) for score in further if score in group])
+                yield [f"  {_printable(label)}", *cells(group)]
         if len(groups) > _MOST_ROWS:
-            rows.append([f"  ({len(groups) - _MOST_ROWS} more in metrics.json)"])
-    headers = [f"Score on the {split} split", "%", "count", *map(_label, further)]
+            yield [f"  ({len(groups) - _MOST_ROWS} more in metrics.json)"]
+
+
+def _tabulated(headers: list[str], rows: list[list[str]]) -> str:
     return tabulate(
         [row + [""] * (len(headers) - len(row)) for row in rows],
         headers=headers,

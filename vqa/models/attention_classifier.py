@@ -16,7 +16,7 @@ from vqa.datamodules.base import LoaderConfig
 from vqa.errors import VQAError
 from vqa.models.base import Lesson
 from vqa.models.classifier import Classifier, ModelOutput, Probabilities
-from vqa.nn.parts import Attention, Encoder, Examples, Memory, Questions, Regions, masked_mean
+from vqa.nn.parts import LESSON_VOTE, Attention, Encoder, Examples, Memory, Questions, Regions, masked_mean
 from vqa.result import Answer
 
 
@@ -198,6 +198,16 @@ class AttentionClassifier(Classifier):
         if found.votes is not None:
             found.answers = found.votes.probabilities
         return found
+
+    def taught_shares(self, found: Probabilities) -> list[float] | None:
+        """The taught examples' votes, and what the classifier gives to answers that were only taught."""
+        if found.votes is None:
+            return None
+        votes = found.votes.taught
+        total = 1 + votes.sum(1, keepdim=True)
+        is_only_taught = votes.new_tensor(self.vocabulary.counts) == 0
+        shares = torch.where(is_only_taught, found.answers, votes / total).sum(1).clamp(max=1 - 1e-6)
+        return torch.where(total[:, 0] >= LESSON_VOTE, 1.0, shares).tolist()
 
     def add_explanation(self, answer: Answer, batch: Batch, found: Probabilities, row: int) -> None:
         super().add_explanation(answer, batch, found, row)

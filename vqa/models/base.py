@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -19,6 +20,7 @@ from vqa.batching.inputs import Input
 from vqa.batching.parsed import NONE
 from vqa.batching.vocabulary import Vocabulary
 from vqa.checkpoint import ModelConfig, Parts, write_checkpoint
+from vqa.confidence.assessor import Assessor
 from vqa.datamodules.base import BaseDataModule, LoaderConfig
 from vqa.errors import VQAError
 from vqa.metrics.answers import answer_key
@@ -49,6 +51,7 @@ class Model(LightningModule):
         super().__init__()
         self.config = config or self._example_config()
         self.vocabulary = self.config.vocabulary
+        self.assessor = Assessor()  # a run fits its best checkpoint's, once training has ended
         self._training_log = TrainingLog()
         self._answers: list[tuple[int, Answer]] = []
         self._ready_at_step: int | None = None
@@ -74,6 +77,11 @@ class Model(LightningModule):
     def answer(self, batch: Batch, explain: bool = False, top: int = 1) -> list[Answer]:
         """Each question's `top` answers and choices. It is called without gradients, in float32."""
         raise NotImplementedError
+
+    def picture_vectors(self, batch: Batch) -> Tensor | None:
+        """[Q, D], near each other for pictures of one kind; None if it does not look. For the warnings."""
+        regions = batch.inputs.get("grids")
+        return None if regions is None else regions.mean(regions.values.float())[regions.index]
 
     def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
         """The parameters that take `optim.question_lr` ("question") or `optim.embedding_lr` ("embedding")."""
@@ -144,19 +152,26 @@ class Model(LightningModule):
         """In evaluation mode. `trust` lets it name classes from outside the project, and so run code."""
         return construction.load(cls, Path(checkpoint_path).expanduser(), trust).to(map_location)
 
+    def contents(self) -> dict[str, Any]:
+        """The model alone, without the state of its training, as a checkpoint holds it."""
+        return {
+            "vqa": self.config.header(),
+            "state_dict": self.state_dict(),
+            "assessor": self.assessor.state(),
+        }
+
     def save(self, path: Path) -> None:
-        """Writes the model alone, without the state of its training."""
-        write_checkpoint({"vqa": self.config.header(), "state_dict": self.state_dict()}, path)
+        write_checkpoint(self.contents(), path)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["vqa"] = self.config.header()
 
-    def explain(self, batch: Batch, top: int = 5, use_choices: bool = True) -> list[Result]:
+    def explain(
+        self, batch: Batch, top: int = 5, use_choices: bool = True, risk: float | None = None
+    ) -> list[Result]:
         """The answers with their reasons, for people to read."""
-        with self.evaluating():
-            answers = self.answer(batch, explain=True, top=top)
-        pairs = zip(batch.texts, answers, strict=True)
-        return [self._result(question, answer, use_choices) for question, answer in pairs]
+        pairs = zip(batch.texts, self._answer_with_novelty(batch, explain=True, top=top), strict=True)
+        return [self._result(question, answer, use_choices, risk) for question, answer in pairs]
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -171,7 +186,14 @@ class Model(LightningModule):
             if was_training:
                 self.train()
 
-    def _result(self, question: str, answer: Answer, use_choices: bool) -> Result:
+    def _answer_with_novelty(self, batch: Batch, explain: bool = False, top: int = 1) -> list[Answer]:
+        with self.evaluating():
+            answers = self.answer(batch, explain=explain, top=top)
+            vectors = self.picture_vectors(batch) if self.assessor.pictures else None
+        self.assessor.add_novelty(answers, batch.questions, vectors)
+        return answers
+
+    def _result(self, question: str, answer: Answer, use_choices: bool, risk: float | None) -> Result:
         ranked = answer.choices if use_choices and answer.choices else answer.top
         rule = self.vocabulary.scoring
         key = answer_key(ranked[0][0], rule)
@@ -185,6 +207,7 @@ class Model(LightningModule):
             unknown_words=answer.unknown_words,
             evidence=evidence[:MOST_EVIDENCE],
             boxes=answer.boxes,
+            **asdict(self.assessor.assess(answer, use_choices, risk)),
         )
 
     def _example_config(self) -> ModelConfig:
@@ -276,8 +299,7 @@ class Model(LightningModule):
             self.make_ready()
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        with self.evaluating():
-            answers = self.answer(batch)
+        answers = self._answer_with_novelty(batch)
         self._answers += zip(batch.slice.rows[: batch.slice.real].tolist(), answers, strict=False)
 
     def on_validation_epoch_end(self) -> None:
@@ -298,12 +320,14 @@ class Model(LightningModule):
     def _score(self, prefix: str, split: str) -> None:
         """Logs the data set's official scores as PREFIX/accuracy and so on, with each question once."""
         trainer = self.trainer
-        answers = dict(self.from_all_ranks(self._answers))
+        answers = self.gathered_answers()
         self._answers = []
         is_fitting = trainer.state.fn == "fit"
         if is_fitting and any(math.isnan(answer.top[0][1]) for answer in answers.values()):
             raise diverged(trainer)
-        summary = self._data.score(split, answers, self.possible_answers) if trainer.is_global_zero else {}
+        summary = {}
+        if trainer.is_global_zero:
+            summary = self._data.score(split, answers, self.possible_answers, self.assessor)
         numbers = {
             f"{prefix}/{name}": value for name, value in _flattened(trainer.strategy.broadcast(summary))
         }
@@ -313,6 +337,10 @@ class Model(LightningModule):
         if is_fitting:
             log_numbers(trainer, numbers)
             trainer.progress_bar_metrics[prefix] = numbers[f"{prefix}/accuracy"]
+
+    def gathered_answers(self) -> dict[int, Answer]:
+        """This pass's answers by row, on every rank."""
+        return dict(self.from_all_ranks(self._answers))
 
     def from_all_ranks(self, items: list[Any]) -> list[Any]:
         """Every rank's items, on every rank."""
@@ -329,7 +357,7 @@ class Model(LightningModule):
 
 def _flattened(summary: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
     for name, value in summary.items():
-        if isinstance(value, Mapping):
+        if name.startswith("by_"):
             yield from ((f"{name}/{group}", row["accuracy"]) for group, row in value.items())
         elif isinstance(value, float):
             yield name, value

@@ -106,10 +106,16 @@ class Classifier(Model):
             rankings = rank_choices(batch.texts, batch.choices.texts, found.choices.cpu().numpy(), top)
             for answer, ranking in zip(answers, rankings, strict=True):
                 answer.choices = ranking
+        for answer, share in zip(answers, self.taught_shares(found) or [], strict=False):
+            answer.taught_share = share
         if explain:
             for row, answer in enumerate(answers):
                 self.add_explanation(answer, batch, found, row)
         return answers
+
+    def taught_shares(self, found: Probabilities) -> list[float] | None:
+        """Each question's `Answer.taught_share`, for a subclass that can be taught."""
+        return None
 
     def add_explanation(self, answer: Answer, batch: Batch, found: Probabilities, row: int) -> None:
         words = tokenize(batch.texts[row]) or ["?"]

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from vqa.batching.vocabulary import Vocabulary
 from vqa.building import build, find_class, settings_of, validated
 from vqa.checkpoint import ModelConfig, Parts, damage_reported, read_checkpoint
+from vqa.confidence.assessor import Assessor
 from vqa.datamodules.base import BaseDataModule
 from vqa.errors import VQAError
 from vqa.models.optimization import TrainingConfig
@@ -87,6 +88,7 @@ def load(base: type[M], path: Path, trust: bool) -> M:
             _check_shapes(cls, config, state)
         model = _build(cls, config)
         model.load_state_dict(state)
+        model.assessor = Assessor.from_state(contents.get("assessor", {}))
         model.after_loading()
     return model.eval()
 

@@ -22,7 +22,7 @@ from torch import Tensor
 
 from vqa.errors import VQAError
 from vqa.nn.growing import let_buffers_grow
-from vqa.nn.parts import Examples, Memory, Votes
+from vqa.nn.parts import LESSON_VOTE, Examples, Memory, Votes
 from vqa.result import Evidence
 from vqa.text import tokenize
 
@@ -190,7 +190,7 @@ class ExemplarMemory(Memory):
         strengths = (self.taught_weight * ratio**self.taught_sharpness).clamp(max=1e3)
         # The very question that was taught, on the very picture, always gets the taught answer.
         is_the_lesson = (cosines > 1 - ROUNDING) & (image_ids[:, None] == self.image_ids[self.trained :])
-        return torch.where(is_the_lesson, 1e9, strengths)
+        return torch.where(is_the_lesson, LESSON_VOTE, strengths)
 
     def _search(self, queries: Tensor, image_ids: Tensor) -> tuple[Tensor, Tensor]:
         """The cosines and places [Q, K] of the nearest training examples that are about other pictures."""

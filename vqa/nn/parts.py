@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from vqa.result import Evidence
 
+LESSON_VOTE = 1e9  # of a taught example on its own picture and question, where it must win
+
 
 @dataclass
 class Questions:

@@ -17,6 +17,7 @@ from vqa.errors import VQAError
 from vqa.features.images import open_image
 from vqa.models.base import Model
 from vqa.result import Result
+from vqa.training.calibrating import Calibrator
 from vqa.training.lightning_fixes import endings_of_ranks
 from vqa.training.settings import EvaluateSettings
 from vqa.training.trainer import extract_as, make_trainer
@@ -27,19 +28,26 @@ log = logging.getLogger(__name__)
 @endings_of_ranks()
 def evaluate(settings: EvaluateSettings, folder: Path) -> None:
     assert settings.checkpoint is not None
-    trainer = make_trainer(settings.trainer | {"limit_val_batches": 1.0}, folder)
+    calibrated = folder / "calibrated.ckpt"
+    callbacks = [Calibrator(calibrated)] if settings.calibrate else []
+    trainer = make_trainer(settings.trainer | {"limit_val_batches": 1.0}, folder, callbacks)
     model = Model.load_from_checkpoint(settings.checkpoint, trust=settings.trust)
+    model.assessor.check_risk(settings.risk)
     data = _datamodule(model, settings)
     extract_as(trainer, data)
     data.open_trained(model, settings.backbone_weights, settings.text_model)
-    data.prepare_splits([settings.split])
+    data.prepare_splits(["train", "val"] if settings.calibrate else [settings.split])
     data.networks.unload()
     data.serve(model)
     data.validation_split = settings.split
     data.output_dir = folder
+    data.risk = settings.risk
     trainer.validate(model, data, verbose=False)
     if trainer.is_global_zero:
         log.info("Scores and predictions: %s", folder)
+        if settings.calibrate:
+            log.info("Checkpoint: %s", calibrated)
+            model = Model.load_from_checkpoint(calibrated, trust=settings.trust)  # a spawned rank fitted it
         if settings.gallery:
             _write_gallery(folder, model, data, settings.gallery)
     data.close()

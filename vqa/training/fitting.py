@@ -19,6 +19,7 @@ from vqa.models.base import Model
 from vqa.models.optimization import TrainingConfig
 from vqa.runs.data_state import pictures_digest, questions_digest
 from vqa.runs.record import Outcome
+from vqa.training.calibrating import Calibrator, familiar_with_training
 from vqa.training.lightning_fixes import endings_of_ranks
 from vqa.training.resuming import ResumedRun, clear_earlier_run
 from vqa.training.saving import Saver, validation_accuracy
@@ -161,16 +162,20 @@ def _fit(setup: TrainingSetup, settings: TrainSettings, folder: Path) -> float:
 
 
 def _score_best(setup: TrainingSetup, settings: TrainSettings, folder: Path) -> dict[str, Any]:
-    """Writes the best checkpoint's validation scores and answers, and returns the scores."""
+    """Calibrates the best checkpoint, writes its validation scores and answers, and returns the scores."""
     metrics = folder / "metrics.json"
     if "val" not in setup.data.collators:
         if setup.trainer.is_global_zero:
             metrics.write_text("{}\n", encoding="utf-8")
+            best = Model.load_from_checkpoint(setup.saver.best, trust=True)
+            best.assessor = familiar_with_training(best, setup.data)
+            best.save(setup.saver.best)
+            log.info("There is no validation split, so the checkpoint's confidence is uncalibrated.")
         return {}
     # Training has logged every epoch's scores. A model without weights has no epochs, so this pass is logged.
     loggers = [] if setup.model.has_weights else setup.trainer.loggers
     whole_pass = settings.trainer | {"limit_val_batches": 1.0, "fast_dev_run": False}
-    trainer = make_trainer(whole_pass, folder, loggers=loggers)
+    trainer = make_trainer(whole_pass, folder, [Calibrator(setup.saver.best)], loggers)
     setup.data.output_dir = folder
     _validate(setup.saver.best, setup.data, trainer)
     return json.loads(metrics.read_bytes())["val"] if trainer.is_global_zero else {}

@@ -66,6 +66,8 @@ class EvaluateSettings(DataSettings):
     text_model: str | None
     gallery: Annotated[int, Field(ge=0)]
     trust: bool
+    risk: float | None
+    calibrate: bool
     data: Keys = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -75,3 +77,7 @@ class EvaluateSettings(DataSettings):
             )
         if self.predictions and "_target_" not in self.data:
             raise VQAError("Say which data set the predictions are for, such as data=cocoqa split=test.")
+        if self.predictions and (self.risk is not None or self.calibrate):
+            raise VQAError("risk and calibrate need a checkpoint=, not predictions=.")
+        if self.calibrate and self.split != "val":
+            raise VQAError(f"calibrate=true fits on the validation split, so it takes no split={self.split}.")

@@ -1,0 +1,85 @@
+"""Fitting a checkpoint's confidence and warnings, within the validation pass that scores it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import Callback, Trainer
+
+from vqa.confidence.assessor import Assessor
+from vqa.confidence.calibration import Calibration, features_of
+from vqa.confidence.novelty import KnownPictures, KnownWording
+from vqa.data.dataset import TASKS, Task, scoring_of
+from vqa.datamodules.base import BaseDataModule
+from vqa.evaluation.scores import accuracies
+from vqa.models.base import Model
+from vqa.result import Answer
+
+SAMPLED_PICTURES = 512
+PICTURES_A_BATCH = 32
+
+
+class Calibrator(Callback):
+    """Gives the model a new `assessor` before its answers are scored, and then saves it as `path`.
+
+    The data module must have the training split prepared, and an `output_dir`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def on_validation_start(self, trainer: Trainer, model: Any) -> None:
+        model.assessor = familiar_with_training(model, trainer.datamodule)  # type: ignore[attr-defined]
+
+    def on_validation_epoch_end(self, trainer: Trainer, model: Any) -> None:
+        """Lightning calls this before the model's own hook, which scores."""
+        answers = model.gathered_answers()
+        if trainer.is_global_zero:
+            model.assessor.calibrations = _calibrations(answers, trainer.datamodule)  # type: ignore[attr-defined]
+
+    def on_validation_end(self, trainer: Trainer, model: Any) -> None:
+        if trainer.is_global_zero:
+            metrics = trainer.datamodule.output_dir / "metrics.json"  # type: ignore[attr-defined]
+            (model.assessor.validation,) = json.loads(metrics.read_bytes()).values()
+            model.save(self.path)
+
+
+def familiar_with_training(model: Model, data: BaseDataModule) -> Assessor:
+    """An uncalibrated assessor that knows the training split's pictures and wording."""
+    train = data.collators["train"]
+    answerable = np.flatnonzero(train.is_answerable)
+    rows = answerable[np.unique(train.split.image[answerable], return_index=True)[1]]  # one for each picture
+    if len(rows) < 2:
+        return Assessor()  # a limit comes from comparing each picture with the others
+    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLED_PICTURES)).astype(int)]
+    vectors = []
+    for start in range(0, len(rows), PICTURES_A_BATCH):
+        with model.evaluating():
+            found = model.picture_vectors(
+                data.batch("train", rows[start : start + PICTURES_A_BATCH], model.device)
+            )
+        if found is None:
+            break
+        vectors.append(found)
+    pictures = KnownPictures.of(torch.cat(vectors)) if vectors else None
+    return Assessor(pictures=pictures, wording=KnownWording.of(train))
+
+
+def _calibrations(answers: Mapping[int, Answer], data: BaseDataModule) -> dict[Task, Calibration]:
+    """One for each form of answer that the split can score."""
+    examples = data.examples(data.validation_split)
+    calibrations = {}
+    for task in TASKS:
+        rows = [
+            row for row in sorted(answers) if answers[row].ranked(task) and examples[row].answer is not None
+        ]
+        if rows:
+            ranked = [answers[row].ranked(task) for row in rows]
+            texts = [ranking[0][0] for ranking in ranked]
+            scores = accuracies(scoring_of(data.dataset), task, texts, [examples[row] for row in rows])
+            features = [features_of(ranking) for ranking in ranked]
+            calibrations[task] = Calibration.fit(np.array(features), np.array(scores))
+    return calibrations
