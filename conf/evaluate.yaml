@@ -4,13 +4,14 @@ defaults:
   - data: null # the checkpoint's, unless given
   - trainer: default
 
-checkpoint: null
+checkpoint: null # a file, a folder that save_pretrained wrote, or a hub name
 predictions: null # any system's answers to score instead of a checkpoint
 split: val
 data_dir: ${oc.env:VQA_DATA_DIR,null} # null: where the checkpoint's run found it, else data/
 backbone_weights: null # where the frozen image network, or the imported features, are now
 text_model: null # where the frozen text model is now
 risk: null # such as 0.1: answer only where the error rate stays under that
+pictures: own # shuffled: score each question against another picture too
 calibrate: false # fit the confidence and the warnings anew, into calibrated.ckpt
 gallery: 60 # examples pictured in gallery.html; 0 for no page
 trust: false # let the checkpoint name classes from outside this project, which runs their code
@@ -26,6 +27,7 @@ hydra:
         vqa-evaluate checkpoint=RUN/checkpoints/best.ckpt split=test
         vqa-evaluate checkpoint=RUN/checkpoints/best.ckpt split=test data.task=multiple_choice
         vqa-evaluate checkpoint=RUN/checkpoints/best.ckpt split=test risk=0.1
+        vqa-evaluate checkpoint=RUN/checkpoints/best.ckpt pictures=shuffled
         vqa-evaluate data=cocoqa split=test predictions=answers.jsonl
 
       Keys (KEY=VALUE):

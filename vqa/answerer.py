@@ -1,5 +1,6 @@
 """A checkpoint, a picture and a question give an answer."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from os import PathLike
@@ -21,9 +22,14 @@ from vqa.features.frozen import FrozenNetworks
 from vqa.features.images import ImageSource, open_image
 from vqa.models.base import Lesson, Model
 from vqa.result import Result
+from vqa.sharing.card import model_card
+from vqa.sharing.folder import write_folder
+from vqa.sharing.paths import portable
 from vqa.text import tokenize
 
 CHUNK = 128  # questions a forward pass
+
+log = logging.getLogger(__name__)
 
 
 class Answerer:
@@ -32,6 +38,7 @@ class Answerer:
     def __init__(self, model: Model, networks: FrozenNetworks) -> None:
         networks.device = model.device
         self._model = model
+        self._networks = networks
         self._inputs = open_inputs(model.inputs(model.config.parts), networks, model.config.inputs)
         self._last_picture: Picture | None = None
 
@@ -44,8 +51,11 @@ class Answerer:
         backbone_weights: str | PathLike[str] | None = None,
         encoder_weights: str | PathLike[str] | None = None,
     ) -> "Answerer":
-        """`trust` lets the checkpoint name classes from outside this project, which runs their code.
-        The last two say where the frozen networks are now, if not where the checkpoint says."""
+        """`path` is a checkpoint, a folder that `save_pretrained` wrote, or that folder's name on the hub.
+
+        `trust` lets the checkpoint name classes from outside this project, which runs their code.
+        The last two say where the frozen networks are now, if not where the checkpoint says.
+        """
         model = Model.load_from_checkpoint(path, trust=trust)
         try:
             model.to(device)
@@ -146,6 +156,31 @@ class Answerer:
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the model, with all that it was taught, as a checkpoint."""
         self._model.save(Path(path).expanduser())
+
+    def save_pretrained(self, folder: str | PathLike[str], example_text: bool = True) -> None:
+        """Writes the model as safetensors, a config and a model card, with none of this machine's paths.
+
+        Args:
+            example_text: Whether an exemplar memory keeps its questions' text and its pictures' names.
+                They serve only as evidence, so the answers are the same without them.
+        """
+        contents = self._model.contents()
+        without_text = self._model.state_without_example_text()
+        if not example_text:
+            contents["state_dict"] |= without_text
+        contents, networks = portable(contents, self._networks)
+        holds_examples = bool(without_text) and example_text
+        write_folder(Path(folder).expanduser(), contents, model_card(contents, holds_examples), networks)
+        if holds_examples:
+            log.warning(
+                "%s holds the training questions with their answers and their pictures' names. To leave the "
+                "text and the names out, save with example_text=False.",
+                folder,
+            )
+        if networks:
+            log.warning(
+                "%s holds a copy of frozen networks that are not on the hub: mind their licences.", folder
+            )
 
     def _require_learner(self) -> None:
         if not self.can_learn:

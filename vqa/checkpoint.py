@@ -20,6 +20,8 @@ from vqa.batching.vocabulary import Vocabulary
 from vqa.compat import CHECKPOINT_FORMAT, identity, upgrade_checkpoint
 from vqa.errors import VQAError
 from vqa.files import replacing
+from vqa.sharing.download import download_folder, is_hub_name
+from vqa.sharing.folder import read_folder
 
 Parts = dict[str, dict[str, Any]]  # the settings of `model` and, if it has them, of its parts
 
@@ -72,10 +74,16 @@ def write_checkpoint(contents: Mapping[str, Any], path: Path) -> None:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """The contents in the current format, on the CPU. None of the file's code is run."""
-    if not path.is_file():
+    """The contents in the current format, on the CPU. None of the file's code is run.
+
+    `path` may also be a folder that `save_pretrained` wrote, or its name on the hub.
+    """
+    if is_hub_name(path):
+        path = download_folder(path.as_posix())
+    if not path.exists():
         raise VQAError(f"There is no checkpoint at {path}. A run keeps its own in checkpoints/best.ckpt.")
-    contents = _load(path)
+    with damage_reported(path):
+        contents = read_folder(path) if path.is_dir() else _load(path)
     header = contents.get("vqa") if isinstance(contents, dict) else None
     if not isinstance(header, dict) or not isinstance(header.get("format"), int):
         raise VQAError(f"{path} is not a checkpoint of this project: another program wrote it.")

@@ -21,7 +21,12 @@ def checkpoint_parser(
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,  # an abbreviation would break when a later flag shares its start
     )
-    parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT", help="a run's checkpoints/best.ckpt")
+    parser.add_argument(
+        "checkpoint",
+        type=Path,
+        metavar="CHECKPOINT",
+        help="a run's checkpoints/best.ckpt, a saved folder, or a hub name",
+    )
     parser.set_defaults(risk=None)
     if asks:
         parser.add_argument(

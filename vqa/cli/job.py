@@ -114,6 +114,9 @@ def _run(
                 record.write(folder)  # with the W&B run's id, which a killed job resumes under
             outcome = work(job)
             if run is not None:
+                from vqa.reporting.wandb_curve import log_risk_coverage
+
+                log_risk_coverage(run, folder)
                 best = {f"best/{name}": value for name, value in outcome.summary.items()}
                 cost = {"parameters": outcome.parameters, "training_seconds": outcome.training_seconds}
                 run.summary.update(best | cost)

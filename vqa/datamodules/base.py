@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -120,6 +120,7 @@ class BaseDataModule(LightningDataModule):
         self.validation_split = "val"  # what Lightning's validation loop runs on
         self.output_dir: Path | None = None  # if set, scoring also writes its files there
         self.risk: float | None = None  # if set, scoring also says where the model abstains
+        self.shown_instead: dict[str, str] = {}  # pictures to swap, from the next `prepare_splits` on
         self.position = Position()
         self.config: ModelConfig | None = None  # of the model that is being served
         self.inputs: dict[str, Input] = {}
@@ -178,7 +179,9 @@ class BaseDataModule(LightningDataModule):
             name: SplitCache(self.dataset, self.settings, name, self.cache_dir, self.answer_rule)
             for name in names
         }
-        self.splits = {name: cache.parsed() for name, cache in self.caches.items()}
+        self.splits = {
+            name: self._with_swapped_pictures(cache.parsed()) for name, cache in self.caches.items()
+        }
         self._examples = {}
         self.networks.device = self._network_device()
         data = InputData(
@@ -187,6 +190,9 @@ class BaseDataModule(LightningDataModule):
         for item in self.inputs.values():
             item.prepare(data)
         self.skipped = data.skipped
+
+    def _with_swapped_pictures(self, split: ParsedSplit) -> ParsedSplit:
+        return replace(split, images=[self.shown_instead.get(image, image) for image in split.images])
 
     def _cache_bytes(self, pictures: int) -> int:
         return sum(item.cache_bytes(pictures, self.cache_dir) for item in self.inputs.values())
@@ -314,6 +320,7 @@ class BaseDataModule(LightningDataModule):
             folder=self.output_dir,
             assessor=assessor,
             risk=self.risk,
+            shown_instead=self.shown_instead,
         )
 
     def _loader(

@@ -29,6 +29,7 @@ def score_answers(
     folder: Path | None,
     assessor: Assessor,
     risk: float | None,
+    shown_instead: Mapping[str, str],
 ) -> dict[str, Any]:
     """The summary that metrics.json holds. Given a folder, it writes that file and the others there.
 
@@ -43,7 +44,12 @@ def score_answers(
     for place, row in enumerate(rows):
         if row in answers:
             found = assessor.assess(answers[row], dataset.task == "multiple_choice", risk)
-            predictions[place] = replace(predictions[place], confidence=found.confidence, assessment=found)
+            predictions[place] = replace(
+                predictions[place],
+                confidence=found.confidence,
+                assessment=found,
+                shown_image=shown_instead.get(examples[row].image),
+            )
     notes = {}
     if skipped_images:
         notes = {"skipped_images": skipped_images, "skipped_questions": int((~is_answerable).sum())}

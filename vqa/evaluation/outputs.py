@@ -41,6 +41,8 @@ def write_outputs(
     summary = {**summary, **dataset.notes(split), **(notes or {}), **_trust_entries(rows, risk)}
     _write_rows(folder, rows)
     _report(folder, split, summary)
+    if any(prediction.shown_image for prediction in predictions):
+        return summary  # these answers are not for a scoring server
     try:
         for path in write_submissions(folder, dataset, split, examples, predictions):
             print(f"Official results file: {path}")
@@ -92,6 +94,16 @@ def score_file(folder: Path, dataset: Dataset, split: str, path: str | Path) -> 
     return scores
 
 
+def write_metrics(folder: Path, split: str, summary: Mapping[str, Any]) -> None:
+    _write(folder / "metrics.json", [json.dumps({split: summary}, indent=2) + "\n"])
+
+
+def read_rows(folder: Path) -> list[dict[str, Any]]:
+    """Those of the `predictions.jsonl` that an evaluation left in this folder."""
+    with (folder / "predictions.jsonl").open(encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
 def _training_counts(dataset: Dataset) -> Counter[str] | None:
     """None where only the scored split is on disk."""
     if "train" not in dataset.splits or not all(path.is_file() for path in dataset.files("train")):
@@ -121,6 +133,8 @@ def _rows(
             "question": example.question,
             "confidence": prediction and prediction.confidence,
         }
+        if prediction and prediction.shown_image:
+            row["shown_image"] = prediction.shown_image
         assessment = prediction.assessment if prediction else None
         if assessment:
             row |= {"calibrated": assessment.calibrated, "warnings": assessment.warnings}
@@ -158,7 +172,7 @@ def _write_rows(folder: Path, rows: Iterable[dict[str, Any]]) -> None:
 
 
 def _report(folder: Path, split: str, summary: Mapping[str, Any]) -> None:
-    _write(folder / "metrics.json", [json.dumps({split: summary}, indent=2) + "\n"])
+    write_metrics(folder, split, summary)
     print(format_table(split, summary))
 
 

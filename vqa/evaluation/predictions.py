@@ -40,6 +40,7 @@ class Prediction:
     image: str | None = None  # from a file with no ids, where it also stands in for `question_id`
     question: str | None = None
     assessment: Assessment | None = None  # from this project's models, never from a file
+    shown_image: str | None = None  # the picture that the model got, if not the question's own
 
     def in_task(self, task: Task) -> "Prediction":
         """With that task's form as its answer, if it was made for the other task."""

@@ -40,6 +40,26 @@ def format_table(split: str, summary: Mapping[str, Any]) -> str:
     return "\n\n".join(tables)
 
 
+def format_picture_effect(entry: Mapping[str, Any]) -> str:
+    """The `pictures` entry of metrics.json as a table, and what it means in words."""
+
+    def cells(group: Mapping[str, Any]) -> list[str]:
+        margin = "" if group["margin"] is None else f"+/- {two_decimals(group['margin'])}"
+        scores = [two_decimals(group[name]) for name in ("own", "shuffled", "difference")]
+        return [f"{group['count']:,}", *scores, margin]
+
+    breakdowns = _breakdowns(entry)
+    headers = ["Accuracy by picture", "count", "own", "shuffled", "difference", "95% interval"]
+    lines = [_tabulated(headers, [["all", *cells(entry)], *_breakdown_rows(breakdowns, cells)])]
+    if not entry["helps"]:
+        lines.append("The pictures add nothing measurable: the model does about as well with the wrong ones.")
+        return "\n".join(lines)
+    lines.append(f"The model uses the pictures: they add {entry['difference']:.1f} points.")
+    if idle := [label for groups in breakdowns.values() for label in groups if not groups[label]["helps"]]:
+        lines.append(f"They add nothing measurable for: {', '.join(map(_printable, idle))}.")
+    return "\n".join(lines)
+
+
 def _scores(split: str, summary: Mapping[str, Any]) -> str:
     rows = [[_label(name), two_decimals(v)] for name, v in summary.items() if isinstance(v, float)]
     rows += [[_label(name), "", f"{v:,}"] for name, v in summary.items() if isinstance(v, int)]

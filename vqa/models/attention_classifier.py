@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -235,6 +236,10 @@ class AttentionClassifier(Classifier):
         forgotten = self.memory.forget(answer_id, question, image)
         self._drop_untaught_answers()
         return forgotten
+
+    def state_without_example_text(self) -> dict[str, Any]:
+        state = self.memory.extra_state_without_text()
+        return {} if state is None else {"memory._extra_state": state}
 
     def after_loading(self) -> None:
         self.memory.check_state(len(self.vocabulary.answers))

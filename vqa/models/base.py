@@ -115,6 +115,10 @@ class Model(LightningModule):
         """Removes the taught examples that match. `image` is a picture's id or its name."""
         raise NotImplementedError
 
+    def state_without_example_text(self) -> dict[str, Any]:
+        """The entries of `state_dict` that hold questions or pictures' names, with those left out."""
+        return {}
+
     @property
     def possible_answers(self) -> Collection[str] | None:
         """All that its classifier can give, for the `coverage` score. None if it writes free text."""

@@ -12,6 +12,7 @@ than all of training, and for little elsewhere; in the softmax it would be one a
 Shapes: Q questions, N stored examples, A answers in the table, K neighbours.
 """
 
+import hashlib
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any
@@ -29,6 +30,7 @@ from vqa.text import tokenize
 SEARCH_CHUNK = 32_768  # stored keys compared at a time, which bounds the search's memory
 FEATURE_WIDTH = 256  # wider features are projected down to this
 ROUNDING = 1e-3  # cosine distances below this are float16's error
+WITHHELD = "(withheld)"
 
 
 class ExemplarMemory(Memory):
@@ -127,19 +129,19 @@ class ExemplarMemory(Memory):
         self.image_ids = torch.cat([self.image_ids, examples.image_ids])
         self.records = self.records + examples.records
 
-        lessons = [(image_id, tuple(tokenize(question))) for image_id, _, question in self._taught()]
+        lessons = [(image_id, _wording(question)) for image_id, _, question in self._taught()]
         latest = {lesson: place for place, lesson in enumerate(lessons)}
         stays = [latest[lesson] == place for place, lesson in enumerate(lessons)]
         self._keep_taught(stays)
         return sum(stays[earlier:])
 
     def forget(self, answer: int | None, question: str | None, image: int | str | None) -> int:
-        words = None if question is None else tokenize(question)
+        words = None if question is None else _wording(question)
         answers = self.answers[self.trained :].tolist()
         matches = [
             answer in (None, taught_answer)
             and image in (None, image_id, name)
-            and words in (None, tokenize(taught_question))
+            and words in (None, _wording(taught_question))
             for taught_answer, (image_id, name, taught_question) in zip(answers, self._taught(), strict=True)
         ]
         self._keep_taught([not matched for matched in matches])
@@ -229,6 +231,12 @@ class ExemplarMemory(Memory):
         self.trained = state["trained"]
         self.feature_widths = state["cue_widths"]
 
+    def extra_state_without_text(self) -> dict[str, Any] | None:
+        if all(name == WITHHELD for name, _ in self.records):
+            return None
+        taught = [(WITHHELD, _wording(question)) for _, _, question in self._taught()]
+        return self.get_extra_state() | {"records": [(WITHHELD, WITHHELD)] * self.trained + taught}
+
     def check_state(self, answers: int) -> None:
         count = len(self.records)
         width = sum(self.feature_widths)
@@ -238,3 +246,10 @@ class ExemplarMemory(Memory):
             raise ValueError("the memory's keys do not fit its settings")
         if count and not 0 <= self.answers.min() <= self.answers.max() < answers:
             raise ValueError("the memory holds answers that the answer table lacks")
+
+
+def _wording(question: str) -> str:
+    """A digest of a question's words, by which a lesson is replaced or forgotten even without its text."""
+    if question.startswith(WITHHELD):
+        return question
+    return f"{WITHHELD} {hashlib.blake2b(repr(tokenize(question)).encode(), digest_size=8).hexdigest()}"

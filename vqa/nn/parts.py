@@ -5,6 +5,7 @@ Shapes: Q questions, T words, I images, R regions, C grid channels, D a part's w
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -172,6 +173,10 @@ class Memory(nn.Module):
 
     def renumber_answers(self, new_ids: Tensor) -> None:
         """The answer table has changed: answer i is now `new_ids[i]`."""
+
+    def extra_state_without_text(self) -> Any:
+        """What `get_extra_state` gives, less the `records`' text. None if it holds no such text."""
+        return None
 
     def check_state(self, answers: int) -> None:
         """Raises a `ValueError` if a loaded state contradicts itself, or a table of so many answers."""

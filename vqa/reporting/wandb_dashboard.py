@@ -42,6 +42,12 @@ def build_dashboard(entity: str, project: str, group: str | None = None) -> Any:
             panels.ScatterPlot(
                 title="Accuracy against training time", x=panels.SummaryMetric("training_seconds"), y=best
             ),
+            panels.CustomChart(
+                query={"summaryTable": {"tableKey": "risk_coverage_table"}},
+                chart_name="wandb/line/v0",
+                chart_fields={"x": "coverage", "y": "risk"},
+                chart_strings={"title": "Validation error against the share answered"},
+            ),
         ],
         **{
             name: [

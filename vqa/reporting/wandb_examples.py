@@ -38,7 +38,7 @@ class ExampleTable(Callback):
                 example.question,
                 example.answer,
                 result.answer,
-                result.top[0][1],
+                result.confidence,  # uncalibrated, as calibration comes after training
                 _pictures(datamodule.dataset, example, result),
             ]
             for example, result in zip(examples, results, strict=True)

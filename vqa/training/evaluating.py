@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from PIL.Image import Image
+from pytorch_lightning import Trainer
 
 from vqa.building import find_class
 from vqa.data.dataset import Dataset
@@ -20,6 +21,7 @@ from vqa.result import Result
 from vqa.training.calibrating import Calibrator
 from vqa.training.lightning_fixes import endings_of_ranks
 from vqa.training.settings import EvaluateSettings
+from vqa.training.shuffling import other_pictures, report_picture_effect
 from vqa.training.trainer import extract_as, make_trainer
 
 log = logging.getLogger(__name__)
@@ -42,15 +44,41 @@ def evaluate(settings: EvaluateSettings, folder: Path) -> None:
     data.validation_split = settings.split
     data.output_dir = folder
     data.risk = settings.risk
-    trainer.validate(model, data, verbose=False)
+    if settings.pictures == "shuffled":
+        _score_own_and_shuffled(trainer, model, data, folder)
+    else:
+        trainer.validate(model, data, verbose=False)
     if trainer.is_global_zero:
         log.info("Scores and predictions: %s", folder)
         if settings.calibrate:
             log.info("Checkpoint: %s", calibrated)
             model = Model.load_from_checkpoint(calibrated, trust=settings.trust)  # a spawned rank fitted it
-        if settings.gallery:
+        if settings.gallery and settings.pictures == "own":
             _write_gallery(folder, model, data, settings.gallery)
     data.close()
+
+
+def _score_own_and_shuffled(trainer: Trainer, model: Model, data: BaseDataModule, folder: Path) -> None:
+    """`folder` gets the shuffled scores, and its `own_pictures/` the usual ones."""
+    split = data.validation_split
+    if not data.splits[split].answers:
+        raise VQAError(
+            f"pictures=shuffled compares scores, and the {split} split has no answers. Try split=val."
+        )
+    others = other_pictures(data.splits[split].images, data.skipped)
+    own = folder / "own_pictures"
+    data.output_dir = own
+    trainer.validate(model, data, verbose=False)
+
+    log.info("\nWith shuffled pictures:")
+    data.shown_instead = others
+    data.prepare_splits([split])
+    data.networks.unload()
+    data.serve(model)
+    data.output_dir = folder
+    trainer.validate(model, data, verbose=False)
+    if trainer.is_global_zero:
+        report_picture_effect(own, folder)
 
 
 def _datamodule(model: Model, settings: EvaluateSettings) -> BaseDataModule:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, with_config
 
@@ -67,6 +67,7 @@ class EvaluateSettings(DataSettings):
     gallery: Annotated[int, Field(ge=0)]
     trust: bool
     risk: float | None
+    pictures: Literal["own", "shuffled"]
     calibrate: bool
     data: Keys = field(default_factory=dict)
 
@@ -77,7 +78,7 @@ class EvaluateSettings(DataSettings):
             )
         if self.predictions and "_target_" not in self.data:
             raise VQAError("Say which data set the predictions are for, such as data=cocoqa split=test.")
-        if self.predictions and (self.risk is not None or self.calibrate):
-            raise VQAError("risk and calibrate need a checkpoint=, not predictions=.")
-        if self.calibrate and self.split != "val":
-            raise VQAError(f"calibrate=true fits on the validation split, so it takes no split={self.split}.")
+        if self.predictions and (self.risk is not None or self.pictures != "own" or self.calibrate):
+            raise VQAError("risk, pictures and calibrate need a checkpoint=, not predictions=.")
+        if self.calibrate and (self.split != "val" or self.pictures != "own"):
+            raise VQAError("calibrate=true fits on split=val with its own pictures, and takes no others.")

@@ -1,0 +1,1 @@
+"""A model as a folder that the Hugging Face hub can hold."""
