@@ -53,15 +53,13 @@ class Answer:
     # The share of the probability that is due to taught examples: 1 only for the very question that was
     # taught, and None if the model cannot tell.
     taught_share: float | None = None
+    warnings: list[str] = field(default_factory=list)  # the base class adds those of unfamiliar inputs
     # These are needed only when an explanation is asked for, and means what it means in `Result`.
     attention: np.ndarray | None = None
     boxes: np.ndarray | None = None
     word_attention: np.ndarray | None = None
     unknown_words: list[str] = field(default_factory=list)
     evidence: list[Evidence] = field(default_factory=list)  # for any answer, nearest first
-    # The base class fills these in.
-    picture_novelty: float = 0.0
-    question_novelty: float = 0.0
 
     def ranked(self, task: str) -> list[tuple[str, float]]:
         return self.choices if task == "multiple_choice" else self.top

@@ -11,7 +11,8 @@ from PIL import Image
 from tests.support import evaluate, metrics, predictions, train
 from vqa import Answerer, VQAError
 from vqa.cli import ask
-from vqa.confidence.assessor import NEW_FORM, NEW_PICTURE, NEW_QUESTION, TAUGHT_SINCE
+from vqa.confidence.assessor import NEW_FORM, TAUGHT_SINCE
+from vqa.confidence.novelty import NEW_PICTURE, NEW_QUESTION
 from vqa.models.base import Model
 from vqa.result import Answer
 
@@ -38,9 +39,9 @@ def test_calibration_changes_no_answer_and_can_be_done_later(run, uncalibrated, 
     assert [metrics(folder)["val"]["reliability"]["calibrated"] for folder in (raw, run)] == [False, True]
     assert log_loss(predictions(run)) < log_loss(predictions(raw))
 
-    later = evaluate(tmp_path / "later", f"checkpoint={uncalibrated}", "calibrate=true")
-    again = evaluate(tmp_path / "again", f"checkpoint={later / 'calibrated.ckpt'}")
-    assert predictions(again) == [pytest.approx(row, abs=1e-4) for row in predictions(run)]
+    later = evaluate(tmp_path / "later", f"checkpoint={uncalibrated}", "calibrate=true", "batch_size=12")
+    again = evaluate(tmp_path / "again", f"checkpoint={later / 'calibrated.ckpt'}", "batch_size=12")
+    assert predictions(again) == predictions(run)
 
 
 def test_an_uncalibrated_checkpoint_gives_its_softmax_and_refuses_a_risk(uncalibrated, pictures, capsys):
@@ -49,12 +50,22 @@ def test_an_uncalibrated_checkpoint_gives_its_softmax_and_refuses_a_risk(uncalib
     command = [str(uncalibrated), str(pictures / "test0.png"), COLOUR]
     ask.main(command)
     assert "(uncalibrated)" in capsys.readouterr().out
-    with pytest.raises(SystemExit, match="calibrate=true"):
+    with pytest.raises(SystemExit):
         ask.main([*command, "--risk", "0.1"])
+    assert "calibrate=true" in capsys.readouterr().err
 
 
 def test_a_run_without_validation_is_uncalibrated_and_still_warns(shapes, pictures, tmp_path, capsys):
-    train(tmp_path, *shapes, "data.train_on=train+val")
+    (tmp_path / "table.csv").write_text(
+        "image,question,answer\ntrain0.png,Is it red?,yes\ntrain1.png,Is it red?,no"
+    )
+    train(
+        tmp_path,
+        *shapes,
+        f"data.questions={tmp_path / 'table.csv'}",
+        "data.val_fraction=0",
+        "data.test_fraction=0",
+    )
     assert "uncalibrated" in capsys.readouterr().out
     result = Answerer.load(tmp_path / "checkpoints" / "best.ckpt").ask(pictures / "train0.png", "Who won?")
     assert (result.calibrated, result.warnings) == (False, [NEW_QUESTION])
@@ -69,7 +80,10 @@ def test_asking_abstains_where_evaluation_does(best, pictures, tmp_path):
     answered = [row["score"] for row in rows if not row["abstained"]]
     assert 0 < len(answered) < len(rows)
     entry = metrics(tmp_path)["test"]["abstention"]
-    assert (entry["answered"], entry["error"]) == (len(answered), pytest.approx(100 - 100 * np.mean(answered)))
+    assert (entry["answered"], entry["error"]) == (
+        len(answered),
+        pytest.approx(100 - 100 * np.mean(answered)),
+    )
 
 
 @pytest.mark.parametrize("risk", [0, 1, 10, -0.1, math.nan, "0.1"])
@@ -130,7 +144,10 @@ class Parrot(Model):
 
 def test_any_model_is_calibrated_in_each_form_of_answer(pictures, tmp_path, monkeypatch):
     """Its open-ended answers are all wrong, and its choices all right."""
-    rows = [(f"train{i % 24}.png", f"Box {i}?", "red", "red", "blue", "val" if i % 24 > 11 else "train") for i in range(240)]
+    rows = [
+        (f"train{i % 24}.png", f"Box {i}?", "red", "red", "blue", "val" if i % 24 > 11 else "train")
+        for i in range(240)
+    ]
     with (tmp_path / "choices.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("image", "question", "answer", "A", "B", "split"), *rows])
     monkeypatch.setattr("vqa.models.Parrot", Parrot, raising=False)

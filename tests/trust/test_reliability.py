@@ -8,7 +8,9 @@ from vqa.evaluation.table import format_table
 
 
 def rows_of(*pairs, **fields):
-    return [{"answer": "a", "confidence": confidence, "score": score, **fields} for confidence, score in pairs]
+    return [
+        {"answer": "a", "confidence": confidence, "score": score, **fields} for confidence, score in pairs
+    ]
 
 
 ROWS = rows_of((0.55, 0), (0.95, 1), (0.75, 1), (0.95, 1), (0.75, 0.5))

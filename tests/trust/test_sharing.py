@@ -62,7 +62,12 @@ def test_a_moved_folder_needs_nothing_of_its_owners_and_names_none_of_it(tmp_pat
 
 
 def test_the_files_are_what_the_hubs_tools_expect(saved, run):
-    assert {path.name for path in saved.iterdir()} == {"README.md", "config.json", "model.safetensors", "state.json"}
+    assert {path.name for path in saved.iterdir()} == {
+        "README.md",
+        "config.json",
+        "model.safetensors",
+        "state.json",
+    }
     assert len({path.stat().st_mode for path in saved.iterdir()}) == 1
     assert "memory.keys" in safetensors.torch.load_file(saved / "model.safetensors")
     card = huggingface_hub.ModelCard.load(saved / "README.md")
@@ -71,9 +76,9 @@ def test_the_files_are_what_the_hubs_tools_expect(saved, run):
     assert "questions.csv" in card.text and "training questions: 72" in card.text
 
 
-def test_the_commands_take_a_folder(saved, run, shapes, pictures, tmp_path, capsys):
-    scored = support.evaluate(tmp_path, f"checkpoint={saved}", *shapes[1:])
-    assert support.predictions(scored) == [pytest.approx(row, abs=1e-5) for row in support.predictions(run)]
+def test_the_commands_take_a_folder(saved, run, typed_shapes, pictures, tmp_path, capsys):
+    scored = support.evaluate(tmp_path, f"checkpoint={saved}", *typed_shapes[1:], "batch_size=12")
+    assert support.predictions(scored) == support.predictions(run)
     row = support.predictions(run)[0]
     capsys.readouterr()
     ask.main([str(saved), str(pictures / row["image"]), row["question"], "--json"])

@@ -13,18 +13,22 @@ def test_no_picture_keeps_its_place_and_an_unreadable_one_is_left_out():
 
 @pytest.mark.slow
 def test_each_question_is_answered_from_another_picture(best, pictures, tmp_path, capsys):
-    evaluate(tmp_path, f"checkpoint={best}", "split=train", "pictures=shuffled", "data.columns.type=answer")
+    evaluate(tmp_path, f"checkpoint={best}", "split=train", "pictures=shuffled")
     answerer = Answerer.load(best)
     for row in predictions(tmp_path)[::5]:
         assert row["shown_image"] != row["image"]
         result = answerer.ask(pictures / row["shown_image"], row["question"])
-        assert (result.answer, result.confidence) == (row["answer"], pytest.approx(row["confidence"], abs=2e-3))
+        assert (result.answer, result.confidence) == (
+            row["answer"],
+            pytest.approx(row["confidence"], abs=2e-3),
+        )
 
     own = metrics(tmp_path / "own_pictures")["train"]
     shuffled = metrics(tmp_path)["train"]
     effect = shuffled["pictures"]
     assert effect["difference"] == pytest.approx(own["accuracy"] - shuffled["accuracy"])
     assert effect["helps"]
+    assert len(effect["by_question_type"]) == 3
     for label, group in effect["by_question_type"].items():
         expected = [scores["by_question_type"][label]["accuracy"] for scores in (own, shuffled)]
         assert [group["own"], group["shuffled"]] == pytest.approx(expected)
@@ -34,6 +38,8 @@ def test_each_question_is_answered_from_another_picture(best, pictures, tmp_path
 @pytest.mark.slow
 def test_it_says_so_when_pictures_add_nothing(shapes, tmp_path, capsys):
     blind = train(tmp_path / "run", *shapes, "model=blind") / "checkpoints" / "best.ckpt"
-    effect = metrics(evaluate(tmp_path / "scores", f"checkpoint={blind}", "pictures=shuffled"))["val"]["pictures"]
+    effect = metrics(evaluate(tmp_path / "scores", f"checkpoint={blind}", "pictures=shuffled"))["val"][
+        "pictures"
+    ]
     assert (effect["difference"], effect["helps"]) == (0, False)
     assert "The pictures add nothing measurable" in capsys.readouterr().out

@@ -1,23 +1,19 @@
 """What a checkpoint knows about its own answers, and its verdict on each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
 import pydantic
-from torch import Tensor
 
-from vqa.confidence.calibration import Calibration, features_of
-from vqa.confidence.novelty import KnownPictures, KnownWording
+from vqa.confidence.calibration import Calibration
+from vqa.confidence.novelty import NoveltyDetector
 from vqa.data.dataset import Task
 from vqa.errors import VQAError
-from vqa.nn.parts import Questions
 from vqa.result import Answer, Assessment
 
-NEW_PICTURE = "This picture is unlike those that the model was trained on."
-NEW_QUESTION = "This question is unlike those that the model was trained on."
 TAUGHT_SINCE = "Examples that were taught after calibration bear on this answer, so it is uncalibrated."
-NEW_FORM = "Validation had no choices, and without them the answer is another, so it is uncalibrated."
+NEW_FORM = "The model was calibrated without choices and would not give this answer, so it is uncalibrated."
 NEGLIGIBLE_TEACHING = 0.05  # of an answer's probability
 
 
@@ -27,8 +23,7 @@ class Assessor:
     """An empty one passes on the model's own probabilities as uncalibrated, and warns of nothing."""
 
     calibrations: dict[Task, Calibration] = field(default_factory=dict)
-    pictures: KnownPictures | None = None
-    wording: KnownWording | None = None
+    novelty: NoveltyDetector | None = None
     taught_since: bool = False  # whether examples were taught after calibration
     validation: dict[str, Any] = field(default_factory=dict)  # its scores, as in metrics.json
 
@@ -52,29 +47,12 @@ class Assessor:
                 "vqa-evaluate checkpoint=CHECKPOINT calibrate=true"
             )
 
-    def add_novelty(self, answers: Sequence[Answer], questions: Questions, pictures: Tensor | None) -> None:
-        """Fills in a batch's answers. `pictures` are the model's `picture_vectors`."""
-        if self.wording:
-            for answer, novelty in zip(answers, self.wording.novelty(questions), strict=True):
-                answer.question_novelty = novelty
-        if self.pictures and pictures is not None:
-            for answer, novelty in zip(answers, self.pictures.novelty(pictures), strict=True):
-                answer.picture_novelty = novelty
-
-    def warnings(self, answer: Answer) -> list[str]:
-        """Of an unfamiliar picture or question."""
-        checks = [
-            (self.pictures, answer.picture_novelty, NEW_PICTURE),
-            (self.wording, answer.question_novelty, NEW_QUESTION),
-        ]
-        return [sentence for known, novelty, sentence in checks if known and novelty > known.limit]
-
     def assess(self, answer: Answer, use_choices: bool, risk: float | None = None) -> Assessment:
         task: Task = "multiple_choice" if use_choices and answer.choices else "open_ended"
         text, probability = answer.ranked(task)[0]
         if answer.taught_share == 1:  # the user's own answer to this very question
             return Assessment(probability)
-        warnings = self.warnings(answer)
+        warnings = answer.warnings
         if not self.calibrations:
             return Assessment(probability, warnings=warnings)
 
@@ -86,7 +64,7 @@ class Assessor:
             return Assessment(probability, abstained=risk is not None, warnings=[*warnings, TAUGHT_SINCE])
 
         calibration = self.calibrations[task]
-        confidence = calibration.confidence(features_of(answer.ranked(task)))
+        confidence = calibration.confidence(answer.ranked(task)[0][1])
         abstained = risk is not None and (bool(warnings) or confidence < calibration.threshold(risk))
         return Assessment(confidence, True, abstained, warnings)
 

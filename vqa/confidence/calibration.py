@@ -1,74 +1,78 @@
 """The chance that an answer is right, and the confidence above which the error stays under a risk.
 
-    confidence = sigmoid(weights . features)
+With p the model's own probability of its answer (Platt scaling; 1 / scale is a temperature):
 
-The weights minimise the cross-entropy with validation's scores. A Gaussian prior keeps them near the weights
-that give back the model's own probability, so a tiny, all-right or all-wrong split moves them only so far.
+    confidence = sigmoid(scale logit(p) + shift)
+
+The two minimise the cross-entropy with validation's scores. A Gaussian prior around (1, 0), which gives p
+back, keeps them finite on a tiny, all-right or all-wrong split.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 from vqa.evaluation.reliability import error_bound, errors_above
 
 EDGE = 1e-6  # float32 probabilities nearer than this to 0 or 1 are mostly rounding
-UNCALIBRATED = np.array([0.0, 1.0])
-PRIOR_PRECISION = 1.0
+PRIOR_MEAN = np.array([1.0, 0.0])  # its variance is 1
 CERTAINTY = 0.9  # that the error above a threshold is under its bound
 MOST_THRESHOLDS = 1000
 SLACK = 1e-6  # equal confidences differ in their last bits from one batch to another
-
-
-def features_of(ranked: Sequence[tuple[str, float]]) -> list[float]:
-    """A constant, and the log odds of the best answer."""
-    return [1.0, float(logit(min(max(ranked[0][1], EDGE), 1 - EDGE)))]
 
 
 @dataclass
 class Calibration:
     """For one form of answer: open-ended, or a choice."""
 
-    weights: list[float]
-    thresholds: list[tuple[float, float]]  # confidences, falling, with a bound on the error from there up
+    scale: float
+    shift: float
+    thresholds: list[tuple[float, float]]  # confidences, rising, with a bound on the error from there up
 
     def __post_init__(self) -> None:
-        if len(self.weights) != len(UNCALIBRATED):
-            raise ValueError("the calibration has the wrong number of weights")
+        if not self.thresholds:
+            raise ValueError("the calibration has no thresholds")
 
     @classmethod
-    def fit(cls, features: np.ndarray, scores: np.ndarray) -> "Calibration":
-        """`features` is [questions, F], and `scores` [questions] from 0 to 1."""
-        weights = _logistic_regression(features, scores)
-        confidences, answered, errors = errors_above(expit(features @ weights), scores)
-        kept = np.unique(np.linspace(0, len(confidences) - 1, MOST_THRESHOLDS).round().astype(int))
+    def fit(cls, probabilities: np.ndarray, scores: np.ndarray) -> "Calibration":
+        """From each validation answer's probability and its score, both from 0 to 1."""
+        log_odds = _log_odds(probabilities)
+        scale, shift = _logistic_regression(log_odds, scores).tolist()
+        confidences, answered, errors = errors_above(expit(scale * log_odds + shift), scores)
+        kept = np.unique(np.linspace(0, len(confidences) - 1, MOST_THRESHOLDS).round().astype(int))[::-1]
         bounds = error_bound(errors[kept], answered[kept], CERTAINTY)
-        return cls(weights.tolist(), list(zip(confidences[kept].tolist(), bounds.tolist(), strict=True)))
+        return cls(scale, shift, list(zip(confidences[kept].tolist(), bounds.tolist(), strict=True)))
 
-    def confidence(self, features: Sequence[float]) -> float:
-        return float(expit(np.dot(self.weights, features)))
+    def confidence(self, probability: float) -> float:
+        return float(expit(self.scale * _log_odds(probability) + self.shift))
 
     def threshold(self, risk: float) -> float:
         """The lowest whose error stays under `risk`; infinite if validation shows none that does."""
-        safe = (confidence for confidence, bound in reversed(self.thresholds) if bound <= risk)
-        return next(safe, np.inf) - SLACK
+        lowest, overall_bound = self.thresholds[0]
+        if overall_bound <= risk:  # all of validation passes, and says nothing against what lies below it
+            return min(lowest, 1 - risk) - SLACK
+        return next((confidence for confidence, bound in self.thresholds if bound <= risk), np.inf) - SLACK
 
 
-def _logistic_regression(features: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Newton's method. A full step can overshoot where the model is sure and wrong, so it is halved."""
+def _log_odds(probabilities: ArrayLike) -> np.ndarray:
+    return logit(np.clip(probabilities, EDGE, 1 - EDGE))
+
+
+def _logistic_regression(log_odds: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Scale and shift, by Newton's method. A step that overshoots, as on sure mistakes, is halved."""
+    features = np.stack([log_odds, np.ones_like(log_odds)], 1)
 
     def loss(weights: np.ndarray) -> float:
         logits = features @ weights
-        prior = PRIOR_PRECISION / 2 * ((weights - UNCALIBRATED) ** 2).sum()
-        return (np.logaddexp(0, logits) - scores * logits).sum() + prior
+        return (np.logaddexp(0, logits) - scores * logits).sum() + ((weights - PRIOR_MEAN) ** 2).sum() / 2
 
-    weights = UNCALIBRATED
+    weights = PRIOR_MEAN
     for _ in range(100):
         p = expit(features @ weights)
-        gradient = features.T @ (p - scores) + PRIOR_PRECISION * (weights - UNCALIBRATED)
-        hessian = (features.T * (p * (1 - p))) @ features + PRIOR_PRECISION * np.eye(len(weights))
+        gradient = features.T @ (p - scores) + weights - PRIOR_MEAN
+        hessian = (features.T * (p * (1 - p))) @ features + np.eye(2)
         step = np.linalg.solve(hessian, gradient)
         if gradient @ step < 1e-9:
             break

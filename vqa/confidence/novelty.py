@@ -1,7 +1,7 @@
-"""How unlike all of training a picture or a question is, and how unlike is worth a warning.
+"""Whether a picture or a question is unlike all of training.
 
     a picture's novelty  = 1 - its cosine with the nearest of a sample of training pictures
-    a question's novelty = the share of its pairs of neighbouring words that no training question has
+    a question's novelty = the share of its words that no training question has
 
 Each limit comes from training itself, with every picture and its questions measured against the others'.
 """
@@ -9,66 +9,60 @@ Each limit comes from training itself, with every picture and its questions meas
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vqa.batching.collation import Collator
+from vqa.batching.parsed import ParsedSplit
+from vqa.batching.vocabulary import UNKNOWN
 from vqa.nn.parts import Questions
 
-FAMILIAR_SHARE = 0.99  # of training stays within each limit
+NEW_PICTURE = "This picture is unlike those that the model was trained on."
+NEW_QUESTION = "This question is unlike those that the model was trained on."
+FAMILIAR_SHARE = 0.99  # of training's own novelties stay within a limit
+PICTURE_MARGIN = 1.5  # as training often has near copies, a new picture of its kind lies a little further out
+ROUNDING = 1e-3  # cosine distances below this are float16's error
 
 
 @dataclass
-class KnownPictures:
-    vectors: Tensor  # [pictures, D] float16, of unit length
-    limit: float
+class NoveltyDetector:
+    question_limit: float
+    picture_limit: float = 0.0
+    pictures: Tensor | None = None  # [pictures, D] float16, of unit length; None if the model does not look
+
+    def __post_init__(self) -> None:
+        if self.pictures is not None and (self.pictures.ndim != 2 or not len(self.pictures)):
+            raise ValueError("the training pictures' vectors are not a table")
 
     @classmethod
-    def of(cls, vectors: Tensor) -> "KnownPictures":
-        """From the vectors of two training pictures or more."""
-        vectors = F.normalize(vectors.float().cpu(), dim=-1)
-        cosines = (vectors @ vectors.T).fill_diagonal_(-1)
-        return cls(vectors.half(), _limit(1 - cosines.amax(1).numpy()))
+    def fit(cls, train: ParsedSplit, pictures: Tensor | None) -> "NoveltyDetector":
+        """`pictures` are the vectors of two training pictures or more."""
+        question_limit = _limit(_shares_of_lone_words(train))
+        if pictures is None:
+            return cls(question_limit)
+        pictures = F.normalize(pictures.float().cpu(), dim=-1)
+        nearest = (pictures @ pictures.T).fill_diagonal_(-1).amax(1)
+        picture_limit = max(PICTURE_MARGIN * _limit(1 - nearest.numpy()), ROUNDING)
+        return cls(question_limit, picture_limit, pictures.half())
 
-    def novelty(self, vectors: Tensor) -> list[float]:
-        cosines = F.normalize(vectors.float().cpu(), dim=-1) @ self.vectors.float().T
-        return (1 - cosines.amax(1)).tolist()
-
-
-@dataclass
-class KnownWording:
-    pairs: Tensor  # sorted; see `_pair_ids`
-    limit: float
-
-    @classmethod
-    def of(cls, train: Collator) -> "KnownWording":
-        tokens = train.split.tokens
-        lengths = np.diff(tokens.offsets)
-        pairs = _pair_ids(train.word_ids[tokens.values], lengths)
-        pictures = np.repeat(train.split.image, lengths)
-        known, first, pair_index = np.unique(pairs, return_index=True, return_inverse=True)
-        on_several_pictures = np.bincount(pair_index, pictures != pictures[first][pair_index]) > 0
-        return cls(torch.from_numpy(known), _limit(_shares(~on_several_pictures[pair_index], lengths)))
-
-    def novelty(self, questions: Questions) -> list[float]:
-        mask = questions.mask.cpu().numpy()
-        lengths = mask.sum(1)
-        pairs = _pair_ids(questions.tokens.cpu().numpy()[mask], lengths)
-        known = self.pairs.numpy()
-        nearest = known[np.searchsorted(known, pairs).clip(max=len(known) - 1)]
-        return _shares(nearest != pairs, lengths).tolist()
+    def warnings(self, questions: Questions, pictures: Tensor | None) -> list[list[str]]:
+        """For each question of a batch. `pictures` [Q, D] are the model's `picture_vectors`."""
+        unknown = (questions.tokens == UNKNOWN).sum(1).cpu().numpy()
+        is_new = {NEW_QUESTION: unknown / questions.mask.sum(1).cpu().numpy() > self.question_limit}
+        if self.pictures is not None and pictures is not None:
+            cosines = F.normalize(pictures.float().cpu(), dim=-1) @ self.pictures.float().T
+            is_new[NEW_PICTURE] = 1 - cosines.amax(1).numpy() > self.picture_limit
+        return [[sentence for sentence in is_new if is_new[sentence][row]] for row in range(len(unknown))]
 
 
-def _pair_ids(words: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """For the questions' word ids in a row, a number for each word with the one before it."""
-    before = np.roll(words, 1)
-    before[lengths.cumsum() - lengths] = 0  # a first word follows padding
-    return before << 32 | words
-
-
-def _shares(is_new: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    return np.add.reduceat(is_new.astype(float), lengths.cumsum() - lengths) / lengths
+def _shares_of_lone_words(train: ParsedSplit) -> np.ndarray:
+    """[questions]: the share of each one's words that no other picture's questions have."""
+    words = train.tokens.values
+    lengths = np.diff(train.tokens.offsets)
+    pictures = np.repeat(train.image, lengths)  # of each entry of `words`
+    one_picture = np.zeros(len(train.words), pictures.dtype)
+    one_picture[words] = pictures  # any of those that have the word
+    is_lone = np.bincount(words, pictures != one_picture[words]) == 0
+    return np.add.reduceat(is_lone[words].astype(int), train.tokens.offsets[:-1]) / lengths
 
 
 def _limit(novelties: np.ndarray) -> float:

@@ -174,7 +174,7 @@ class Model(LightningModule):
         self, batch: Batch, top: int = 5, use_choices: bool = True, risk: float | None = None
     ) -> list[Result]:
         """The answers with their reasons, for people to read."""
-        pairs = zip(batch.texts, self._answer_with_novelty(batch, explain=True, top=top), strict=True)
+        pairs = zip(batch.texts, self._answer_with_warnings(batch, explain=True, top=top), strict=True)
         return [self._result(question, answer, use_choices, risk) for question, answer in pairs]
 
     @contextmanager
@@ -190,11 +190,13 @@ class Model(LightningModule):
             if was_training:
                 self.train()
 
-    def _answer_with_novelty(self, batch: Batch, explain: bool = False, top: int = 1) -> list[Answer]:
+    def _answer_with_warnings(self, batch: Batch, explain: bool = False, top: int = 1) -> list[Answer]:
         with self.evaluating():
             answers = self.answer(batch, explain=explain, top=top)
-            vectors = self.picture_vectors(batch) if self.assessor.pictures else None
-        self.assessor.add_novelty(answers, batch.questions, vectors)
+            if novelty := self.assessor.novelty:
+                found = novelty.warnings(batch.questions, self.picture_vectors(batch))
+                for answer, warnings in zip(answers, found, strict=True):
+                    answer.warnings += warnings
         return answers
 
     def _result(self, question: str, answer: Answer, use_choices: bool, risk: float | None) -> Result:
@@ -303,7 +305,7 @@ class Model(LightningModule):
             self.make_ready()
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        answers = self._answer_with_novelty(batch)
+        answers = self._answer_with_warnings(batch)
         self._answers += zip(batch.slice.rows[: batch.slice.real].tolist(), answers, strict=False)
 
     def on_validation_epoch_end(self) -> None:

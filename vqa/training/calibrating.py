@@ -10,8 +10,8 @@ import torch
 from pytorch_lightning import Callback, Trainer
 
 from vqa.confidence.assessor import Assessor
-from vqa.confidence.calibration import Calibration, features_of
-from vqa.confidence.novelty import KnownPictures, KnownWording
+from vqa.confidence.calibration import Calibration
+from vqa.confidence.novelty import NoveltyDetector
 from vqa.data.dataset import TASKS, Task, scoring_of
 from vqa.datamodules.base import BaseDataModule
 from vqa.evaluation.scores import accuracies
@@ -32,7 +32,7 @@ class Calibrator(Callback):
         self.path = path
 
     def on_validation_start(self, trainer: Trainer, model: Any) -> None:
-        model.assessor = familiar_with_training(model, trainer.datamodule)  # type: ignore[attr-defined]
+        model.assessor = Assessor(novelty=fit_novelty(model, trainer.datamodule))  # type: ignore[attr-defined]
 
     def on_validation_epoch_end(self, trainer: Trainer, model: Any) -> None:
         """Lightning calls this before the model's own hook, which scores."""
@@ -47,25 +47,22 @@ class Calibrator(Callback):
             model.save(self.path)
 
 
-def familiar_with_training(model: Model, data: BaseDataModule) -> Assessor:
-    """An uncalibrated assessor that knows the training split's pictures and wording."""
+def fit_novelty(model: Model, data: BaseDataModule) -> NoveltyDetector | None:
+    """None if training has a single picture, as a limit comes from comparing each with the others."""
     train = data.collators["train"]
     answerable = np.flatnonzero(train.is_answerable)
     rows = answerable[np.unique(train.split.image[answerable], return_index=True)[1]]  # one for each picture
     if len(rows) < 2:
-        return Assessor()  # a limit comes from comparing each picture with the others
+        return None
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLED_PICTURES)).astype(int)]
     vectors = []
     for start in range(0, len(rows), PICTURES_A_BATCH):
+        batch = data.batch("train", rows[start : start + PICTURES_A_BATCH], model.device)
         with model.evaluating():
-            found = model.picture_vectors(
-                data.batch("train", rows[start : start + PICTURES_A_BATCH], model.device)
-            )
-        if found is None:
-            break
+            if (found := model.picture_vectors(batch)) is None:
+                return NoveltyDetector.fit(train.split, pictures=None)
         vectors.append(found)
-    pictures = KnownPictures.of(torch.cat(vectors)) if vectors else None
-    return Assessor(pictures=pictures, wording=KnownWording.of(train))
+    return NoveltyDetector.fit(train.split, torch.cat(vectors))
 
 
 def _calibrations(answers: Mapping[int, Answer], data: BaseDataModule) -> dict[Task, Calibration]:
@@ -77,9 +74,7 @@ def _calibrations(answers: Mapping[int, Answer], data: BaseDataModule) -> dict[T
             row for row in sorted(answers) if answers[row].ranked(task) and examples[row].answer is not None
         ]
         if rows:
-            ranked = [answers[row].ranked(task) for row in rows]
-            texts = [ranking[0][0] for ranking in ranked]
+            texts, probabilities = zip(*(answers[row].ranked(task)[0] for row in rows), strict=True)
             scores = accuracies(scoring_of(data.dataset), task, texts, [examples[row] for row in rows])
-            features = [features_of(ranking) for ranking in ranked]
-            calibrations[task] = Calibration.fit(np.array(features), np.array(scores))
+            calibrations[task] = Calibration.fit(np.array(probabilities), np.array(scores))
     return calibrations

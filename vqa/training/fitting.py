@@ -19,7 +19,7 @@ from vqa.models.base import Model
 from vqa.models.optimization import TrainingConfig
 from vqa.runs.data_state import pictures_digest, questions_digest
 from vqa.runs.record import Outcome
-from vqa.training.calibrating import Calibrator, familiar_with_training
+from vqa.training.calibrating import Calibrator, fit_novelty
 from vqa.training.lightning_fixes import endings_of_ranks
 from vqa.training.resuming import ResumedRun, clear_earlier_run
 from vqa.training.saving import Saver, validation_accuracy
@@ -168,7 +168,7 @@ def _score_best(setup: TrainingSetup, settings: TrainSettings, folder: Path) -> 
         if setup.trainer.is_global_zero:
             metrics.write_text("{}\n", encoding="utf-8")
             best = Model.load_from_checkpoint(setup.saver.best, trust=True)
-            best.assessor = familiar_with_training(best, setup.data)
+            best.assessor.novelty = fit_novelty(best, setup.data)
             best.save(setup.saver.best)
             log.info("There is no validation split, so the checkpoint's confidence is uncalibrated.")
         return {}
