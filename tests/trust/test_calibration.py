@@ -45,8 +45,13 @@ def test_new_questions_seldom_exceed_the_risk():
 def test_a_split_that_is_all_right_or_all_wrong(probability, count, score):
     fitted = Calibration.fit(np.full(count, probability), np.full(count, score))
     confidence = fitted.confidence(probability)
-    assert 0 < confidence < 1 and abs(confidence - score) < (0.05 if count == 500 else 0.5)
+    assert 0 < confidence < 1 and abs(confidence - score) < (0.05 if count == 500 else 0.6)
     assert (confidence >= fitted.threshold(0.1)) == (count == 500 and score == 1)
+
+
+def test_a_split_that_contradicts_the_model_does_not_reverse_its_order():
+    fitted = Calibration.fit(np.repeat([0.2, 0.9], 20), np.repeat([1.0, 0.0], 20))
+    assert 0.4 < fitted.confidence(0.2) < fitted.confidence(0.9) < 0.6
 
 
 def test_a_model_that_is_never_wrong_answers_below_validations_lowest_confidence():

@@ -12,6 +12,7 @@ from tests.support import evaluate, metrics, predictions, train
 from vqa import Answerer, VQAError
 from vqa.cli import ask
 from vqa.confidence.assessor import NEW_FORM, TAUGHT_SINCE
+from vqa.confidence.calibration import Calibration
 from vqa.confidence.novelty import NEW_PICTURE, NEW_QUESTION
 from vqa.models.base import Model
 from vqa.result import Answer
@@ -72,11 +73,15 @@ def test_a_run_without_validation_is_uncalibrated_and_still_warns(shapes, pictur
 
 
 def test_asking_abstains_where_evaluation_does(best, pictures, tmp_path):
-    rows = predictions(evaluate(tmp_path, f"checkpoint={best}", "split=test", "risk=0.2"))
-    answerer = Answerer.load(best)
+    model = Model.load_from_checkpoint(best)  # 21 questions are too few to place a threshold between answers
+    model.assessor.calibrations["open_ended"] = Calibration(1, 0, thresholds=[(0.1, 0.5), (0.8, 0.15)])
+    model.save(tmp_path / "strict.ckpt")
+    rows = predictions(evaluate(tmp_path, f"checkpoint={tmp_path / 'strict.ckpt'}", "split=test", "risk=0.2"))
+    answerer = Answerer.load(tmp_path / "strict.ckpt")
     for row in rows:
         result = answerer.ask(pictures / row["image"], row["question"], risk=0.2)
         assert (result.answer, result.abstained) == (row["answer"], row["abstained"])
+        assert result.abstained == (result.confidence < 0.8 or bool(result.warnings))
     answered = [row["score"] for row in rows if not row["abstained"]]
     assert 0 < len(answered) < len(rows)
     entry = metrics(tmp_path)["test"]["abstention"]

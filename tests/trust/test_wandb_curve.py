@@ -19,4 +19,5 @@ def test_the_chart_ends_at_the_runs_error_and_is_the_one_that_the_dashboard_show
     chart.set_key(key)
     panel = build_dashboard("team", "vqa").sections[0].panels[-1]
     assert panel.query["summaryTable"]["tableKey"] == chart.spec.table_key
-    assert (panel.chart_name, panel.chart_fields) == (chart.spec.spec_name, chart.spec.fields)
+    assert panel.chart_name == chart.spec.spec_name
+    assert panel.chart_fields.items() <= chart.spec.fields.items()

@@ -18,6 +18,7 @@ from vqa.evaluation.reliability import error_bound, errors_above
 
 EDGE = 1e-6  # float32 probabilities nearer than this to 0 or 1 are mostly rounding
 PRIOR_MEAN = np.array([1.0, 0.0])  # its variance is 1
+LEAST_SCALE = 0.05  # so that a likelier answer never gets the lower confidence
 CERTAINTY = 0.9  # that the error above a threshold is under its bound
 MOST_THRESHOLDS = 1000
 SLACK = 1e-6  # equal confidences differ in their last bits from one batch to another
@@ -61,23 +62,16 @@ def _log_odds(probabilities: ArrayLike) -> np.ndarray:
 
 
 def _logistic_regression(log_odds: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Scale and shift, by Newton's method. A step that overshoots, as on sure mistakes, is halved."""
+    """The scale and the shift."""
+    from scipy.optimize import minimize  # slow to import, and asking does not need it
+
     features = np.stack([log_odds, np.ones_like(log_odds)], 1)
 
-    def loss(weights: np.ndarray) -> float:
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits = features @ weights
-        return (np.logaddexp(0, logits) - scores * logits).sum() + ((weights - PRIOR_MEAN) ** 2).sum() / 2
+        away = weights - PRIOR_MEAN
+        loss = (np.logaddexp(0, logits) - scores * logits).sum() + away @ away / 2
+        return loss, features.T @ (expit(logits) - scores) + away
 
-    weights = PRIOR_MEAN
-    for _ in range(100):
-        p = expit(features @ weights)
-        gradient = features.T @ (p - scores) + weights - PRIOR_MEAN
-        hessian = (features.T * (p * (1 - p))) @ features + np.eye(2)
-        step = np.linalg.solve(hessian, gradient)
-        if gradient @ step < 1e-9:
-            break
-        before = loss(weights)
-        while loss(weights - step) > before:
-            step = step / 2
-        weights = weights - step
-    return weights
+    bounds = [(LEAST_SCALE, None), (None, None)]
+    return minimize(loss_and_gradient, PRIOR_MEAN, jac=True, bounds=bounds, tol=1e-12).x
