@@ -7,6 +7,7 @@ from tests import support
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
+os.environ.pop("VQA_DATA_DIR", None)  # keeps the tests away from the user's data
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run in several processes
 if (SHARED / "nltk_data").is_dir():
     os.environ.setdefault("NLTK_DATA", str(SHARED / "nltk_data"))

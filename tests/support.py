@@ -48,9 +48,21 @@ def metrics(folder):
     return json.loads((Path(folder) / "metrics.json").read_text(encoding="utf-8"))
 
 
+def log_rows(path):
+    with Path(path).open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
 def predictions(folder):
     lines = (Path(folder) / "predictions.jsonl").read_text(encoding="utf-8").splitlines()
     return [json.loads(line) for line in lines]
+
+
+def table(path, rows):
+    """Writes rows of image, question, answer and split, and returns the overrides that name them."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("image", "question", "answer", "split"), *rows])
+    return ["data=custom", f"data.questions={path}"]
 
 
 def shapes(folder, images=(24, 7, 7)):
@@ -71,6 +83,4 @@ def shapes(folder, images=(24, 7, 7)):
                 (name, "On which side of the picture is the box?", side, split),
                 (name, f"Is it {asked}?", "yes" if asked == colour else "no", split),
             ]
-    with (folder / "questions.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("image", "question", "answer", "split"), *rows])
-    return ["data=custom", f"data.questions={folder / 'questions.csv'}", f"data.images={folder / 'pictures'}"]
+    return [*table(folder / "questions.csv", rows), f"data.images={folder / 'pictures'}"]

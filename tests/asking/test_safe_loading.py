@@ -10,6 +10,8 @@ import pytest
 import torch
 
 from vqa import Answerer, VQAError
+from vqa.checkpoint import ModelConfig
+from vqa.models import SAN
 
 PARTS = ["model", "encoder", "attention", "memory"]
 
@@ -120,12 +122,10 @@ def test_a_backbones_remote_code_is_not_run(contents, use, mark, repository):
 
 
 def test_a_text_models_remote_code_is_not_run(contents, use, mark, repository, monkeypatch):
-    from vqa.checkpoint import build_model, stored_blueprint
-
     monkeypatch.setattr("builtins.input", lambda prompt: "y")  # transformers would otherwise ask
     contents["vqa"]["text_model"] = {"name": str(repository), "digest": "0", "width": 8}
     contents["vqa"]["parts"]["encoder"] = {"_target_": "vqa.nn.encoders.PretrainedEncoder", "hidden": 16}
-    contents["state_dict"] = build_model(stored_blueprint(contents), trust=False).state_dict()
+    contents["state_dict"] = SAN(ModelConfig.from_header(contents["vqa"])).state_dict()
     with pytest.raises(VQAError, match="Cannot load the text model"):
         use(contents)
     assert not mark.exists()
@@ -168,3 +168,46 @@ def test_a_missing_entry_is_called_damage(contents, use):
     contents["state_dict"].popitem()
     with pytest.raises(VQAError, match="damaged"):
         use(contents)
+
+
+def test_a_flipped_bit_never_changes_an_answer(plain, use):
+    whole = plain.read_bytes()
+    expected = use(whole).top
+    chance = random.Random(0)
+    refused = 0
+    for place in [whole.index(b"yellow"), *chance.sample(range(len(whole)), 25)]:
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << chance.randrange(8)
+        try:
+            assert use(bytes(damaged)).top == expected  # a bit of the archive's padding
+        except VQAError as error:
+            assert "damaged: copy it again" in str(error)
+            refused += 1
+    assert refused > 15
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda contents: contents["vqa"]["parts"]["attention"].update(hidden=500_000_000_000),
+        lambda contents: contents["vqa"]["parts"]["memory"].update(neighbours="many"),
+        lambda contents: contents["vqa"]["vocabulary"]["answers"].pop(),
+        lambda contents: contents["vqa"]["vocabulary"]["words"].pop(),
+        lambda contents: contents["state_dict"]["memory._extra_state"]["records"].clear(),
+        lambda contents: contents["state_dict"]["memory.answers"].add_(100),
+    ],
+    ids=["huge", "text for a number", "answers", "words", "records", "stored answers"],
+)
+def test_a_header_that_disagrees_with_the_tensors_is_refused_at_load(change, learner, tmp_path):
+    contents = torch.load(learner)
+    change(contents)
+    torch.save(contents, tmp_path / "changed.ckpt")
+    with pytest.raises(VQAError, match=r"is damaged: its contents do not make a model") as refusal:
+        Answerer.load(tmp_path / "changed.ckpt")
+    assert "allocate" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("saved", [b"<!doctype html>", b"version https://git-lfs.github.com/spec/v1\n"])
+def test_a_failed_download_is_called_that(use, saved):
+    with pytest.raises(VQAError, match=r"not a checkpoint.*download it again"):
+        use(saved)

@@ -1,19 +1,22 @@
 """Small float64 models and batches, made without files."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 import yaml
 
-from vqa.batching.collation import Collator, FrozenText
+from vqa.batching.collation import Collator
+from vqa.batching.inputs import Input, as_regions
 from vqa.batching.parsed import parse
-from vqa.batching.sampler import Share
+from vqa.batching.sampler import RankSlice
 from vqa.batching.vocabulary import Vocabulary
-from vqa.checkpoint import build_model
+from vqa.building import build
+from vqa.checkpoint import ModelConfig
 from vqa.cli.entry import CONFIG_DIR
 from vqa.data.example import Example
 from vqa.features.cache.grids import GridBatch
-from vqa.features.specs import ALIGNED
-from vqa.models.base import Blueprint
+from vqa.models import Model
 
 CHANNELS, TEXT_WIDTH = 6, 5
 SIZES = {"embedding": 4, "hidden": 6, "filters": [2, 3, 4], "attention": 5}
@@ -35,17 +38,55 @@ def settings(group, name, **changes):
     return {key: sized.get(str(value), value) for key, value in keys.items()} | changes
 
 
-class RandomGrids:
-    images = ("a", "b", "c")
+def random(*shape, seed):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
 
-    def __init__(self, ragged=False):
-        self.values = torch.randn(3, 6, CHANNELS, generator=torch.Generator().manual_seed(1)).half()
-        self.mask = torch.arange(6) < torch.tensor([[6], [2], [4]]) if ragged else None
 
-    def read(self, rows):
-        if self.mask is None:
-            return GridBatch(self.values[rows], shape=(2, 3))
-        return GridBatch(self.values[rows], self.mask[rows])
+class RandomGrids(Input):
+    def __init__(self, split, ragged):
+        self.split = split
+        self.grids = GridBatch(random(3, 6, CHANNELS, seed=1).half(), shape=(2, 3))
+        if ragged:
+            self.grids = GridBatch(self.grids.values, torch.arange(6) < torch.tensor([[6], [2], [4]]))
+
+    def collate(self, split, rows):
+        images, index = np.unique(self.split.image[rows], return_inverse=True)
+        mask = None if self.grids.mask is None else self.grids.mask[images]
+        return as_regions(replace(self.grids, values=self.grids.values[images], mask=mask), index)
+
+    def sample(self, split, images):
+        return self.grids.values.flatten(0, 1)
+
+
+class RandomWordStates(Input):
+    def __init__(self, split):
+        self.split = split
+
+    def collate(self, split, rows):
+        places, _ = self.split.tokens.positions(rows)
+        return random(len(self.split.words), TEXT_WIDTH, seed=2)[self.split.tokens.values[places]]
+
+
+class RandomAnswerEmbeddings(Input):
+    def __init__(self, split):
+        self.split = split
+
+    def embed(self, answers):
+        return random(len(answers), TEXT_WIDTH, seed=3), random(len(answers), CHANNELS, seed=4)
+
+    def collate(self, split, rows):
+        if not self.split.candidates:
+            return None
+        places, _ = self.split.choices.positions(rows)
+        return random(len(self.split.candidates), TEXT_WIDTH, seed=5)[self.split.choices.values[places]]
+
+
+class PictureNumbers(Input):
+    def __init__(self, split):
+        self.split = split
+
+    def collate(self, split, rows):
+        return torch.from_numpy(self.split.image[rows]).long()
 
 
 def make(model, encoder, attention, memory, examples=EXAMPLES, ragged=False, **changes):
@@ -57,26 +98,25 @@ def make(model, encoder, attention, memory, examples=EXAMPLES, ragged=False, **c
     }
     split = parse(examples, "exact")
     vocabulary = Vocabulary.of(split, None, "exact")
-    built = build_model(
-        Blueprint(parts, vocabulary, CHANNELS, {"library": ALIGNED}, text_model={"width": TEXT_WIDTH}),
-        trust=False,
-    )
+    config = ModelConfig(parts, vocabulary, CHANNELS, text_model={"width": TEXT_WIDTH})
+    built = build("model", parts["model"], Model, trust=False, config=config)
     for module in built.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
-    if built.needs_answer_vectors:
-        captions = torch.randn(vocabulary.classes, CHANNELS) if built.needs_captions else None
-        built.start(torch.randn(vocabulary.classes, TEXT_WIDTH), captions, torch.randn(20, CHANNELS))
+
+    inputs = {
+        "grids": RandomGrids(split, ragged),
+        "word_states": RandomWordStates(split),
+        "answer_embeddings": RandomAnswerEmbeddings(split),
+        "picture_ids": PictureNumbers(split),
+    }
+    declared = {item.name: inputs[item.name] for item in built.inputs(parts)}
+    collator = Collator("train", split, vocabulary, declared, soft_targets=True)
+    built.initialize(collator)
+    if model == "recall":
         torch.nn.init.normal_(built.gates.weight, std=0.1)
-    random = np.random.default_rng(0)
-    text = FrozenText(
-        random.normal(size=(len(split.tokens.values), TEXT_WIDTH)),
-        random.normal(size=(len(split.candidates), TEXT_WIDTH)) if split.candidates else None,
-    )
-    collator = Collator(split, vocabulary, RandomGrids(ragged), text)
 
     def batch(rows=None):
-        rows = np.arange(len(examples)) if rows is None else np.array(rows)
-        return collator[Share(rows, len(rows), len(rows))]
+        return collator[RankSlice.whole(np.arange(len(examples)) if rows is None else np.array(rows))]
 
     return built.double(), batch

@@ -1,10 +1,13 @@
-"""Both papers, equation by equation, as plain float64 loops over one question at a time."""
+"""Both papers and `recall`, equation by equation, as float64 loops over one question at a time."""
 
 import numpy as np
 import pytest
 import torch
 
-from tests.models.building import make
+from tests.models.building import CHANNELS, EXAMPLES, TEXT_WIDTH, make, random
+from vqa.data.example import Example
+from vqa.models.exemplar import ExemplarMemory
+from vqa.nn.parts import Examples
 
 AS_PRINTED = {"normalize": False}
 
@@ -49,9 +52,8 @@ def inputs(model, batch, n):
     """Question n's word vectors (SAN Eq. 8 and 10) and its image's regions (SAN Eq. 1)."""
     w_e = array(model.encoder.embedding.weight).T
     words = batch.questions.tokens[n][batch.questions.mask[n]]
-    return [w_e @ np.eye(w_e.shape[1])[word] for word in words], array(
-        batch.regions.values[batch.regions.index[n]]
-    )
+    grids = batch.inputs["grids"]
+    return [w_e @ np.eye(w_e.shape[1])[word] for word in words], array(grids.values[grids.index[n]])
 
 
 def cnn_vector(encoder, xs):
@@ -71,7 +73,7 @@ def test_san(encoder, layers):
         "san", encoder, "stacked", "none", model_keys=AS_PRINTED, attention_keys={"layers": layers}
     )
     batch = batches()
-    belief = model.eval().predict(batch)
+    found = model.eval().predict(batch)
     for n in range(len(batch.texts)):
         xs, f_i = inputs(model, batch, n)
         u = cnn_vector(model.encoder, xs) if encoder == "cnn" else lstm_states(model.encoder.lstm, xs)[-1]
@@ -82,9 +84,9 @@ def test_san(encoder, layers):
             h_a = [np.tanh(w_ia @ v_i + (w_qa @ u + b_a)) for v_i in v]  # Eq. 15 and 19
             p = softmax(np.array([w_p[0] @ h + 0.37 for h in h_a]))  # Eq. 16 and 20, with any b_P
             u = sum(p_i * v_i for p_i, v_i in zip(p, v, strict=True)) + u  # Eq. 17-18 and 21-22
-            close(belief.attended.regions[n, k], p)
+            close(found.output.attended.regions[n, k], p)
         w_u, b_u = map(array, model.head.parameters())
-        close(belief.answers[n], softmax(w_u @ u + b_u))  # Eq. 23
+        close(found.answers[n], softmax(w_u @ u + b_u))  # Eq. 23
 
 
 def coattended(model, batch, n):
@@ -97,8 +99,8 @@ def coattended(model, batch, n):
     q = np.concatenate([ahead, behind], axis=1)
     m_0 = np.tanh(sum(v) / len(v)) * (sum(q) / len(q))  # Eq. 3-5
 
-    def attend(glimpse, items):
-        w_item, w_m, w_h = map(array, glimpse.parameters())
+    def attend(scorer, items):
+        w_item, w_m, w_h = map(array, scorer.parameters())
         h = [np.tanh(w_item @ item) * np.tanh(w_m @ m_0) for item in items]  # Eq. 6 and 9
         alpha = softmax(np.array([w_h[0] @ h_n for h_n in h]))  # Eq. 7 and 10
         return sum(a * item for a, item in zip(alpha, items, strict=True))
@@ -139,15 +141,15 @@ def test_memvqa_as_printed(project):
             p = answer(model, np.concatenate([h, r]))
             close(output.logits[n].softmax(-1), p)
             loss -= np.eye(len(p))[batch.labels[n]] @ np.log(p)  # Eq. 21
-        close(model.losses(batch, output).sum(), loss)
+        close(model.output_loss(batch, output).sum(), loss)
         memory.write(output.query.detach(), batch.labels, batch.image_ids)
         close(memory.slots, slots)
         close(memory.usage, w_u)
 
-    belief = model.eval().predict(batch)  # every question starts where training stopped, and writes nothing
+    found = model.eval().predict(batch)  # every question starts where training stopped, and writes nothing
     for n in range(len(rows)):
         query, _ = lstm_step(model.controller.cell, coattended(model, batch, n), h, c)
-        close(belief.answers[n], answer(model, np.concatenate([query, read(query, slots)[1]])))
+        close(found.answers[n], answer(model, np.concatenate([query, read(query, slots)[1]])))
 
 
 def test_lrua_follows_its_definition():
@@ -187,3 +189,65 @@ def test_lrua_follows_its_definition():
 def test_normalised_grids_have_a_mean_square_of_one():
     model, batches = make("san", "cnn", "stacked", "none", model_keys={"normalize": True})
     close(model(batches()).regions.values.square().mean(-1), 1)
+
+
+def unit(x):
+    return x / np.linalg.norm(x)
+
+
+def test_recall_scores_answers_by_its_formula():
+    examples = [*EXAMPLES, Example(6, "c", "is it the big table or the door", "big table")]
+    model, batches = make("recall", "pretrained", "dot", "none", examples, model_keys=AS_PRINTED)
+    for parameter in (model.bias, model.gates.bias):
+        torch.nn.init.normal_(parameter, std=0.2)
+    answers = model.vocabulary.answers
+    texts = array(random(len(answers), TEXT_WIDTH, seed=3))
+    captions = array(random(len(answers), CHANNELS, seed=4))
+    grids = array(random(3, 6, CHANNELS, seed=1).half())
+
+    variances, axes = np.linalg.eigh(np.cov(texts.T, bias=True))
+    whitening = axes @ np.diag((variances + variances.mean() / 10) ** -0.25) @ axes.T
+    centred = grids - grids.mean((0, 1))
+    scale = 1 / (centred @ captions.T).std(ddof=1)
+
+    batch = batches()
+    found = model.eval().predict(batch)
+    w, b = map(array, model.head.parameters())
+    w_g, b_g = map(array, model.gates.parameters())
+    for n, example in enumerate(examples):
+        z = array(found.output.query[n])
+        p = array(found.output.attended.regions[n, -1])
+        g = 3 * (w_g @ z + b_g)
+        logits = []
+        for a, text in enumerate(answers):
+            m = scale * centred["abc".index(example.image)] @ captions[a]
+            is_in_question = set(text.split()) <= set(example.question.split())
+            logit = 4 * (w @ z + b) @ unit((texts[a] - texts.mean(0)) @ whitening) + array(model.bias)[a]
+            logit += (g[0] - 1) * is_in_question
+            logits.append(logit + (g[1] + 0.5) * p @ m + (g[2] + 0.2) * m.max() + (g[3] + 0.5) * m.mean())
+        expected = softmax(np.array(logits) - 0.1 * np.log(model.vocabulary.counts))
+        np.testing.assert_allclose(array(found.answers[n]), expected, atol=1e-5)  # initialised in float32
+
+
+def test_exemplars_vote_by_their_formula():
+    keys = {"neighbours": 3, "temperature": 0.5, "weight": 0.3, "cue_weights": [3, 2, 1]}
+    memory = ExemplarMemory(4, **keys).double()
+    features = [random(9, width, seed=width).double() for width in (4, 5, 6)]  # 6 trained, 1 taught, 2 asked
+    encoded = memory.encode(features)
+    labels = torch.tensor([0, 1, 2, 0, 3, 4, 2])
+    pictures = torch.tensor([0, 1, 0, 2, 0, 1, 7, 0, 8])
+    memory.refresh(Examples(encoded[:6], labels[:6], pictures[:6], [("", "")] * 6))
+    memory.teach(Examples(encoded[6:7], labels[6:], pictures[6:7], [("", "")]))
+    classifier = random(2, 5, seed=0).double().softmax(-1)
+    votes = memory.vote(encoded[7:], pictures[7:], classifier)
+
+    parts = [np.array([unit(row) for row in array(part)]) for part in features]
+    parts = [part - part[:6].mean(0) for part in parts]
+    for n in (7, 8):
+        s = [np.average([cosine(part[n], part[i]) for part in parts], weights=[3, 2, 1]) for i in range(7)]
+        nearest = sorted((i for i in range(6) if pictures[i] != pictures[n]), key=lambda i: -s[i])[:3]
+        expected = 0.7 * array(classifier[n - 7])
+        for i, share in zip(nearest, softmax(np.array([s[i] for i in nearest]) / 0.5), strict=True):
+            expected[labels[i]] += 0.3 * share
+        expected[labels[6]] += 0.15 * ((1 - s[nearest[0]]) / (1 - s[6])) ** 4
+        np.testing.assert_allclose(array(votes.probabilities[n - 7]), expected / expected.sum(), atol=1e-3)

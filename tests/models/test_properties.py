@@ -6,13 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from vqa.nn.exemplar import ExemplarMemory
-from vqa.nn.memory import LRUAMemory
 
 from tests.models.building import EXAMPLES, make
 from vqa.data.example import Example
-from vqa.models.base import ranked_choices
-from vqa.nn.parts import Memory
+from vqa.models.lrua import LRUAMemory
+from vqa.nn.parts import Examples, Memory
 
 MODELS = [
     "san cnn stacked none",
@@ -33,10 +31,9 @@ def after_a_step(name, **options):
     batch = batches()
     output = model.train()(batch)
     model.memory.write(output.query.detach(), batch.labels, batch.image_ids + 1)
-    if isinstance(model.memory, ExemplarMemory):
-        model.memory.rebuild(
-            model.cues(batch, output).detach(), batch.labels, batch.image_ids, [("", "")] * 6
-        )
+    if model.can_learn:
+        features = model.memory_features(batch, output).detach()
+        model.memory.refresh(Examples(features, batch.labels, batch.inputs["picture_ids"], [("", "")] * 6))
     return model, batches
 
 
@@ -58,17 +55,18 @@ def test_padding_batch_mates_and_order_never_change_an_answer(name, ragged):
 def test_padding_regions_get_no_attention_and_change_nothing(name):
     model, batches = after_a_step(name, ragged=True)
     batch = batches()
-    belief, padding = model.eval().predict(batch), ~batch.regions.mask
-    assert (belief.attended.regions * padding[batch.regions.index, None]).abs().max() == 0
-    batch.regions.values[padding] = 99
-    torch.testing.assert_close(model.predict(batch).answers, belief.answers)
+    found = model.eval().predict(batch)
+    grids = batch.inputs["grids"]
+    assert (found.output.attended.regions * ~grids.mask[grids.index, None]).abs().max() == 0
+    grids.values[~grids.mask] = 99
+    torch.testing.assert_close(model.predict(batch).answers, found.answers)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_parameter_gets_a_gradient(name):
     model, batches = after_a_step(name)
     batch = batches()
-    model.losses(batch, model(batch)).sum().backward()
+    model.output_loss(batch, model(batch)).sum().backward()
     trained = {key: p for key, p in model.named_parameters() if p.requires_grad}
     assert len(trained) == len(list(model.parameters())) - 3 * ("pretrained coattention" in name)
     idle = [key for key, p in trained.items() if p.grad is None or p.grad.abs().max() < 1e-13]
@@ -76,6 +74,7 @@ def test_every_parameter_gets_a_gradient(name):
 
 
 @pytest.mark.parametrize("name", ["san cnn stacked none", "recall pretrained dot none"])
+@torch.no_grad()
 def test_a_candidates_position_never_decides(name):
     random = np.random.default_rng(0)
     candidates = ("Cup.", "red", "never seen", "nor this", "2")
@@ -84,8 +83,9 @@ def test_a_candidates_position_never_decides(name):
     ]
     model, batches = make(*name.split(), examples=[*EXAMPLES, *examples])
     batch = batches(range(6, 12))
-    batch.questions.states[:] = batch.questions.states[0].clone()
-    rankings = {tuple(text for text, _ in row) for row in ranked_choices(batch, model.eval().predict(batch))}
+    rankings = {tuple(text for text, _ in answer.choices) for answer in model.eval().answer(batch, top=9)}
+    (best,) = {answer.choices[0][0] for answer in model.answer(batch)}
+    assert {ranking[0] for ranking in rankings} == {best}
     assert len(rankings) == 1
     assert sorted(rankings.pop()) == sorted(candidates)
 
@@ -98,7 +98,7 @@ def test_soft_targets_are_the_shares_of_the_answers_in_the_classifier():
     batch = batches([6])
     output = model(batch)
     cup, red = output.logits.log_softmax(-1)[0, model.vocabulary.answer_ids(["cup", "red"])]
-    torch.testing.assert_close(model.losses(batch, output)[0], -(5 * cup + 3 * red) / 8)
+    torch.testing.assert_close(model.output_loss(batch, output)[0], -(5 * cup + 3 * red) / 8)
 
 
 def recall_of_last_step(memory):

@@ -14,7 +14,8 @@ from tests import support
 from tests.data.official_files import write_all
 
 DATA = ["data=custom", "data.questions=questions.csv", "data.images=pictures"]
-SMALL = [*support.TINY, *DATA, "text_model=text", "batch_size=8", "trainer.log_every_n_steps=1"]
+TINY = [*support.TINY_BACKBONE, *support.TINY_MODEL, *support.QUIET, "trainer.max_epochs=1"]
+SMALL = [*TINY, *DATA, "text_model=text", "batch_size=8", "trainer.log_every_n_steps=1"]
 SLOTS = "memory.slots=24"
 
 # With DATA_SETS, these name each of the release's 24 `_target_` classes.

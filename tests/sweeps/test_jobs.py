@@ -1,12 +1,15 @@
 """Hydra's real launchers around jobs that train nothing."""
 
+import gc
 import itertools
 import os
 import re
 import signal
 import subprocess
 import sys
+import weakref
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -172,8 +175,26 @@ def test_a_killed_job_gives_its_gpu_back(tmp_path):
 
 def test_gpus_go_by_their_machine_wide_names(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3, 1")
-    assert gpus.visible_gpus() == ["3", "1"]
+    monkeypatch.setattr("torch.cuda.get_device_properties", lambda index: Mock(uuid=f"card-{index + 3}"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")  # what every job of a Slurm node sees
+    assert gpus.visible_gpus() == ["card-3", "card-4"]
+
+
+def test_a_failed_job_keeps_nothing_alive(monkeypatch):
+    """Hydra holds each job's exception until the sweep ends."""
+    stores = weakref.WeakSet()
+
+    def fail_once(cfg, job):
+        gc.collect()
+        assert not stores
+        store = Mock()
+        stores.add(store)
+        return toy.Outcome(1 / cfg.seed, {}, 0, 0, "digest")
+
+    monkeypatch.setattr(toy, "work", fail_once)
+    with pytest.raises(VQAError, match="ZeroDivisionError"):
+        toy.main("-m", "seed=0,1")
+    assert [record.status for record in records(".")] == ["failed", "finished"]
 
 
 def test_a_long_name_keeps_its_short_parts():

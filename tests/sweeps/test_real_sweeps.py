@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from tests import support
 from tests.sweeps.runs import report
@@ -17,6 +18,8 @@ from vqa.cli.train import main
 from vqa.reporting.sweep import formats
 from vqa.reporting.wandb_dashboard import CURVES
 from vqa.runs.record import read_record
+
+pytestmark = pytest.mark.slow
 
 OFFLINE = ["logger=wandb", "logger.offline=true"]
 
@@ -34,7 +37,7 @@ def sweep_in_a_new_process(*overrides):
     return done.stdout + done.stderr
 
 
-def test_from_a_sweep_with_a_failed_job_to_its_test_scores(hydra_workspace, capsys, monkeypatch):
+def test_from_a_sweep_with_a_failed_job_to_its_test_scores(hydra_workspace, monkeypatch):
     monkeypatch.setattr(formats, "build_plots", lambda report: [])
     command = [*support.shapes(Path("my (data)")), "attention.layers=0,1,2"]
     with pytest.raises(SystemExit):
@@ -70,12 +73,26 @@ def test_from_a_sweep_with_a_failed_job_to_its_test_scores(hydra_workspace, caps
         with pytest.raises(pytest.fail.Exception, match="evaluated again"):
             report(Path(), "../sweep", "--split", "test")
 
-    with Path("my (data)/questions.csv").open("a", encoding="utf-8") as file:
+
+def test_a_finished_job_is_trained_again_once_its_data_has_changed(hydra_workspace, capsys):
+    data = support.shapes(Path("data"), images=(4, 2, 1))
+    sweep(*data)
+    (run,) = Path("sweep").glob("*/")
+    first = (run / "checkpoints" / "best.ckpt").read_bytes()
+
+    with Path("data/questions.csv").open("a", encoding="utf-8") as file:
         file.write("train0.png,Is it new?,yes,train\n")
-    with pytest.raises(SystemExit):
-        sweep(*command, "attention.layers=2")
-    assert "data that has changed" in capsys.readouterr().err
-    assert read_record(run).status == "finished"
+    sweep(*data)
+    assert "The questions have changed" in capsys.readouterr().out
+    Image.new("RGB", (48, 32)).save("data/pictures/val0.png")
+    sweep(*data)
+    assert "The pictures have changed" in capsys.readouterr().out
+    sweep(*data)
+    assert "Finished earlier" in capsys.readouterr().out
+
+    assert len(list(run.glob("earlier-*"))) == 2
+    assert (run / "earlier-1" / "checkpoints" / "best.ckpt").read_bytes() == first
+    assert (run / "checkpoints" / "best.ckpt").read_bytes() != first
 
 
 def test_wandb_gets_what_the_dashboard_shows(shapes, wandb_client):

@@ -10,7 +10,9 @@ from lightning_fabric.plugins.environments.lightning import find_free_network_po
 from tests.support import TINY, evaluate, merged, metrics, predictions, train
 from tests.training.comparing import assert_same_model
 from vqa import VQAError
-from vqa.training.trainer import refusals_of_ranks
+from vqa.training.lightning_fixes import endings_of_ranks
+
+pytestmark = pytest.mark.slow
 
 TWO = ["trainer=ddp", "trainer.devices=2"]
 # 72 questions in steps of 71 and 1, and 21 to score: shares are uneven, and one is empty.
@@ -62,7 +64,7 @@ def test_ranks_started_by_torchrun_build_one_exemplar_store(shapes, tmp_path, py
 
 
 def test_a_ranks_refusal_arrives_without_a_traceback():
-    with pytest.raises(VQAError, match=r"^Lower optim\.lr\.$"), refusals_of_ranks():
+    with pytest.raises(VQAError, match=r"^Lower optim\.lr\.$"), endings_of_ranks():
         torch.multiprocessing.spawn(refuse)
 
 

@@ -10,8 +10,10 @@ from transformers import SiglipConfig, SiglipModel, SiglipTokenizer
 
 from tests.support import predictions, train
 from vqa import Answerer
-from vqa.checkpoint import load_model
 from vqa.features.backbone import Backbone
+from vqa.models import Recall
+
+pytestmark = pytest.mark.slow
 
 QUESTION = "What colour is the box?"
 
@@ -19,7 +21,7 @@ QUESTION = "What colour is the box?"
 @pytest.fixture(scope="module")
 def siglip(tmp_path_factory):
     folder = tmp_path_factory.mktemp("siglip")
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
     torch.manual_seed(0)
     config = SiglipConfig(text_config=sizes, vision_config=sizes | {"image_size": 32, "patch_size": 8})
     SiglipModel(config).save_pretrained(folder)
@@ -50,9 +52,15 @@ def test_it_answers_as_evaluation_does_and_scores_a_taught_answer_by_its_text(si
 
     answerer.teach(pictures / "test0.png", QUESTION, "crimson")
     answerer.save(tmp_path / "taught.ckpt")
-    model = load_model(tmp_path / "taught.ckpt")
-    assert len(model.captions) == len(model.meanings) == model.vocabulary.classes + 1
-    assert model.probabilities(torch.zeros(1, len(model.meanings)))[0, -1] > 0
+    model = Recall.load_from_checkpoint(tmp_path / "taught.ckpt")
+    assert len(model.caption_embeddings) == len(model.answer_embeddings) == model.vocabulary.classes + 1
+    assert model.softmax(torch.zeros(1, len(model.answer_embeddings)))[0, -1] > 0
 
     assert answerer.forget("crimson") == 1
-    assert dict(answerer.ask(pictures / "test0.png", QUESTION, top=99).top)["crimson"] == 0
+    assert "crimson" not in dict(answerer.ask(pictures / "test0.png", QUESTION, top=99).top)
+
+
+def test_an_earlier_layers_patches_are_not_compared_with_captions(siglip, shapes, tmp_path):
+    backbone = ["backbone=siglip_base", f"backbone.weights={siglip}", "backbone.layer=1"]
+    run = train(tmp_path, *shapes, "model=recall", *backbone)
+    assert not Recall.load_from_checkpoint(run / "checkpoints" / "best.ckpt").is_grounded

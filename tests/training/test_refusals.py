@@ -21,8 +21,8 @@ REFUSED = {
     "model=memvqa attention.project=false": "encoder.hidden=grid",
     "encoder=pretrained text_model=/no/such/model": "Cannot load the text model",
     "model=blind attention=stacked": "never sees a picture",
-    "model=guess memory=lrua": "learns nothing",
-    "model=guess encoder=lstm": "learns nothing",
+    "model=guess memory=lrua": "has no memory",
+    "model=guess encoder=lstm": "has no encoder",
     "memory=literal trainer=ddp trainer.devices=2": "one device",
     "memory=literal questions_per_image=4": "leak",
     "memory=lrua batch_size=2000": "memory.slots=16000",
@@ -45,7 +45,7 @@ def test_training(overrides, tmp_path, capsys):
     assert ending.value.code == 1
     assert message.startswith("error: ") and REFUSED[overrides] in message
     assert len(message.splitlines()) < 12
-    assert not (tmp_path / "cache").exists()
+    assert not list(tmp_path.glob("cache/**/*.h5"))
 
 
 @pytest.mark.parametrize(

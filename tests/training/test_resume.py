@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from tests.support import TINY, merged, metrics, run, train
+from tests.support import TINY, log_rows, merged, metrics, run, train
 from tests.training.comparing import assert_same_model
 from vqa.checkpoint import write_checkpoint
 from vqa.cli.train import main
@@ -18,6 +18,7 @@ RUN = [
     "trainer.max_epochs=3",
     "save_every=2",
     "optim.noise=1e-6",
+    "trainer.log_every_n_steps=1",
 ]  # 5 steps an epoch
 
 
@@ -30,6 +31,12 @@ def assert_same_run(run, unbroken):
     for name in ("last", "best"):
         assert_same_model(run, unbroken, name, tolerance=0)
     assert metrics(run) == metrics(unbroken)
+
+
+def logged_losses(run):
+    """By step, from every part of the log."""
+    rows = [row for path in run.glob("log/metrics*.csv") for row in log_rows(path)]
+    return dict(sorted((int(row["step"]), row["train/loss"]) for row in rows if row["train/loss"]))
 
 
 def crash_at(monkeypatch, step):
@@ -50,7 +57,8 @@ def test_a_crashed_run_resumes_exactly(steps, shapes, unbroken, tmp_path, monkey
             crash_at(patch, step)
             train(tmp_path, *shapes, *RUN, "resume=true")
     assert_same_run(train(tmp_path, *shapes, *RUN, "resume=true"), unbroken)
-    assert len(list((tmp_path / "log").glob("metrics*.csv"))) <= len(steps) + 1
+    assert logged_losses(tmp_path) == logged_losses(unbroken)
+    assert list(logged_losses(tmp_path)) == list(range(1, 16))
 
 
 def test_a_run_stopped_within_an_epoch_can_be_extended(shapes, tmp_path):
@@ -72,16 +80,17 @@ def test_accumulated_gradients_and_an_exemplar_memory_resume_exactly(shapes, tmp
 KILL_IN_STEP_8 = """
 import os, signal
 from vqa.cli.train import main
-from vqa.models.network import Network
+from vqa.models import Model
 
-def deadly(self, *arguments, step=Network.training_step):
+def deadly(self, *arguments, step=Model.training_step):
     return os.kill(os.getpid(), signal.SIGKILL) if self.global_step == 8 else step(self, *arguments)
 
-Network.training_step = deadly
+Model.training_step = deadly
 main()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGKILL")
 def test_a_killed_slurm_job_resumes_by_itself_when_requeued(shapes, unbroken, tmp_path):
     def launch(*program, **environment):

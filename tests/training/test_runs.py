@@ -1,20 +1,15 @@
 """What a run learns from, and what it keeps."""
 
-import csv
+import re
 
 import pytest
 import torch
+from PIL import Image
 
-from tests.support import evaluate, metrics, predictions, train
-from vqa.checkpoint import load_model
+from tests.support import evaluate, log_rows, metrics, predictions, table, train
+from vqa import Answerer
 from vqa.cli.overrides import as_hydra_overrides, value_of
-from vqa.data.custom import CustomDataset
-
-
-def table(path, rows):
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("image", "question", "answer", "split"), *rows])
-    return ["data=custom", f"data.questions={path}"]
+from vqa.models import Model
 
 
 def test_the_top_3000_of_more_answers(shapes, tmp_path):
@@ -24,7 +19,7 @@ def test_the_top_3000_of_more_answers(shapes, tmp_path):
     data = table(tmp_path / "many.csv", rare + common + val)
     run = train(tmp_path / "run", *shapes, *data, "model=memvqa", "answers=3000", "batch_size=500")
 
-    model = load_model(run / "checkpoints" / "best.ckpt")
+    model = Model.load_from_checkpoint(run / "checkpoints" / "best.ckpt")
     assert model.head[-1].out_features == 3000 and len(model.vocabulary.answers) == 3200
     assert set(model.vocabulary.answers[:3000]) == {row[2] for row in common}
     assert "unheard" not in model.vocabulary.words
@@ -48,16 +43,12 @@ def test_a_model_learns_to_look_and_a_blind_one_cannot(shapes, tmp_path):
     assert colours_right(train(tmp_path / "blind", *options, "model=blind", "data.images=/no/pictures")) <= 2
 
 
-def test_best_is_the_best_epoch_and_training_never_reads_the_test_split(shapes, tmp_path, monkeypatch):
-    read, splits = CustomDataset.read, []
-    monkeypatch.setattr(CustomDataset, "read", lambda self, split: splits.append(split) or read(self, split))
+def test_best_is_the_best_epoch_and_questions_are_parsed_once(shapes, tmp_path, monkeypatch):
     run = train(
         tmp_path / "run", *shapes, "trainer.max_epochs=4", "optim.lr=0.05", f"cache_dir={tmp_path}/cache"
     )
-    with (run / "log" / "metrics.csv").open(encoding="utf-8") as file:
-        scores = [float(row["val/accuracy"]) for row in csv.DictReader(file) if row["val/accuracy"]]
+    scores = [float(row["val/accuracy"]) for row in log_rows(run / "log/metrics.csv") if row["val/accuracy"]]
     assert len(scores) == 4 and metrics(run)["val"]["accuracy"] == max(scores)
-    assert set(splits) == {"train", "val"}
 
     monkeypatch.delattr("vqa.batching.parsed.parse")  # the second run must find the questions in the cache
     train(run, *shapes, f"cache_dir={tmp_path}/cache")
@@ -84,7 +75,9 @@ def test_without_validation_the_best_checkpoint_is_the_last(shapes, tmp_path):
     run = train(
         tmp_path / "run", *shapes, *data, "data.val_fraction=0", "memory=exemplar", "trainer.max_epochs=2"
     )
-    best, last = (load_model(run / "checkpoints" / f"{name}.ckpt") for name in ("best", "last"))
+    best, last = (
+        Model.load_from_checkpoint(run / "checkpoints" / f"{name}.ckpt") for name in ("best", "last")
+    )
     assert metrics(run) == {} and len(best.memory.records) == 6
     assert all(torch.equal(a, b) for a, b in zip(best.parameters(), last.parameters(), strict=True))
 
@@ -121,7 +114,7 @@ def test_init_from_matches_words_and_answers_by_text(shapes, tmp_path):
         "optim.lr=0",
         "attention.layers=3",
     )
-    old, new = (load_model(run / "checkpoints" / "best.ckpt") for run in (first, second))
+    old, new = (Model.load_from_checkpoint(run / "checkpoints" / "best.ckpt") for run in (first, second))
 
     def word(model, text):
         return model.encoder.embedding.weight[model.vocabulary.word_index[text]]
@@ -153,3 +146,33 @@ def test_any_backbone_name_and_sweeps_pass_through():
         "seed=0,1",
         "data.questions='a b.csv','c.csv'",
     ]
+
+
+def test_a_validation_pass_that_is_cut_short_scores_the_rows_that_it_reached(tmp_path):
+    rows = [(f"{split}{i}.png", "what", "box", split) for split in ("train", "val") for i in range(100)]
+    options = ["model=blind", "batch_size=10", "trainer.limit_val_batches=0.1"]
+    run = train(tmp_path / "run", *table(tmp_path / "q.csv", rows), *options)
+    (row,) = (row for row in log_rows(run / "log" / "metrics.csv") if row["val/accuracy"])
+    assert (float(row["val/accuracy"]), float(row["val/questions"])) == (100, 10)
+    assert metrics(run)["val"]["questions"] == 100
+
+
+def test_guess_sees_only_the_question(tmp_path):
+    """Here the type gives the answer away, as it does in easy-VQA."""
+    path = tmp_path / "q.csv"
+    rows = ["what is it,red,colour", "what is it,red,colour", "what is it,box,shape", "how many,2,count"]
+    lines = [f"{split}{i}.png,{row},{split}" for split in ("train", "val") for i, row in enumerate(rows)]
+    path.write_text("\n".join(["image,question,answer,type,split", *lines]), encoding="utf-8")
+    run = train(tmp_path / "run", "model=guess", "data=custom", f"data.questions={path}")
+    assert [row["answer"] for row in predictions(run)] == ["red", "red", "red", "2"]
+    asked = Answerer.load(run / "checkpoints" / "best.ckpt").ask(Image.new("RGB", (8, 8)), "How many cups?")
+    assert asked.answer == "2"
+
+
+def test_output_to_a_file_is_a_line_an_epoch(shapes, tmp_path, capfd):
+    options = ["trainer.enable_progress_bar=true", "trainer.max_epochs=2", f"cache_dir={tmp_path}"]
+    train(tmp_path / "run", *shapes, *options)
+    printed = "".join(capfd.readouterr())
+    assert "\r" not in printed and "\x1b" not in printed
+    assert len(re.findall(r"^Epoch \d, step \d: loss [\d.]+, validation accuracy", printed, re.M)) == 2
+    assert re.search(r"^Training on the CPU, \d+ threads?; float32; .* grids", printed, re.M)

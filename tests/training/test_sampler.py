@@ -4,7 +4,7 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from vqa.batching.sampler import GroupedSampler, seats
+from vqa.batching.sampler import GroupedBatchSampler, positions_in_groups
 
 
 def random_case(seed):
@@ -22,9 +22,11 @@ def random_case(seed):
 @pytest.mark.parametrize("seed", range(25))
 def test_ranks_share_one_plan_in_equal_steps_with_each_question_once(seed):
     rows, images, batch_size, ranks = random_case(seed)
-    alone = list(GroupedSampler(rows, images, batch_size, 3, seed))
-    shares = [list(GroupedSampler(rows, images, batch_size, 3, seed, rank, ranks)) for rank in range(ranks)]
-    for whole, *parts in zip(alone, *shares, strict=True):
+    alone = list(GroupedBatchSampler(rows, images, batch_size, 3, seed))
+    slices = [
+        list(GroupedBatchSampler(rows, images, batch_size, 3, seed, rank, ranks)) for rank in range(ranks)
+    ]
+    for whole, *parts in zip(alone, *slices, strict=True):
         assert len({len(part.rows) for part in parts}) == 1
         assert np.concatenate([part.rows[: part.real] for part in parts]).tolist() == whole.rows.tolist()
     assert sorted(np.concatenate([step.rows for step in alone])) == rows.tolist()
@@ -33,8 +35,8 @@ def test_ranks_share_one_plan_in_equal_steps_with_each_question_once(seed):
 
 def images_in_order(per_image, epoch=0):
     images = np.arange(3000) % 500
-    sampler = GroupedSampler(np.arange(3000), images, 64, per_image, seed=0)
-    sampler.epoch = epoch
+    sampler = GroupedBatchSampler(np.arange(3000), images, 64, per_image, seed=0)
+    sampler.position = (epoch, 0)
     return images[np.concatenate([step.rows for step in sampler])].tolist()
 
 
@@ -48,5 +50,5 @@ def test_the_order_follows_the_epoch():
     assert images_in_order(None) == images_in_order(None) != images_in_order(None, epoch=1)
 
 
-def test_seats():
-    assert seats(np.array([7, 3, 7, 7, 3])).tolist() == [0, 0, 1, 2, 1]
+def test_positions_in_groups():
+    assert positions_in_groups(np.array([7, 3, 7, 7, 3])).tolist() == [0, 0, 1, 2, 1]

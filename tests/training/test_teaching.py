@@ -3,17 +3,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from vqa.nn.exemplar import ExemplarMemory
+from PIL import Image
 
-from tests.support import evaluate, predictions, train
+from tests.support import evaluate, predictions, table, train
 from vqa import Answerer, VQAError
-from vqa.nn import exemplar
+from vqa.cli import teach
+from vqa.models import exemplar
+from vqa.models.exemplar import ExemplarMemory
+from vqa.nn.parts import Examples
 
 QUESTION = "What colour is the box?"
 NOISE = np.random.default_rng(0).integers(0, 256, (30, 40, 3), dtype=np.uint8)
 
 
-@pytest.fixture(scope="module", params=["model=san", "model=recall"])
+@pytest.fixture(scope="module", params=["model=san", pytest.param("model=recall", marks=pytest.mark.slow)])
 def checkpoint(request, shapes, tmp_path_factory):
     run = train(tmp_path_factory.mktemp("run"), *shapes, request.param, "memory=exemplar", "batch_size=8")
     return run / "checkpoints" / "best.ckpt"
@@ -70,21 +73,51 @@ def test_votes_answer_outside_the_classifier_and_are_shown_as_evidence(shapes, p
         item.answer == result.answer and not item.taught for item in result.evidence
     )
 
-    own = evaluate(tmp_path / "own", f"checkpoint={run}/checkpoints/best.ckpt", "split=train")
-    assert any(row["score"] == 0 for row in predictions(own))  # it cannot look its own examples up
+
+def test_a_training_picture_never_finds_its_own_examples_under_any_name(shapes, pictures, tmp_path):
+    """Each picture has an answer of its own, which only its own example could vote for."""
+    rows = [(f"train{i}.png", QUESTION, f"number {i}", "train") for i in range(12)]
+    options = ["memory=exemplar", "memory.weight=1", "data.val_fraction=0"]
+    run = train(tmp_path / "run", *shapes, *table(tmp_path / "q.csv", rows), *options)
+    checkpoint = run / "checkpoints" / "best.ckpt"
+    scored = predictions(evaluate(tmp_path / "own", f"checkpoint={checkpoint}", "split=train"))
+    assert [row["score"] for row in scored] == [0] * 12
+
+    answerer = Answerer.load(checkpoint)
+    for row in scored:
+        result = answerer.ask(np.asarray(Image.open(pictures / row["image"])), QUESTION)
+        assert result.answer == row["answer"]
+        assert result.evidence and row["image"] not in {item.image for item in result.evidence}
+
+
+def test_a_forgotten_answer_leaves_no_trace(checkpoint, tmp_path):
+    answerer = Answerer.load(checkpoint)
+    answerer.teach_many([(NOISE, QUESTION, "confidential"), (NOISE, "Is it red?", "kept")])
+    answerer.forget("confidential")
+    answerer.save(tmp_path / "saved.ckpt")
+    assert b"confidential" not in (tmp_path / "saved.ckpt").read_bytes()
+    for model in (answerer, Answerer.load(tmp_path / "saved.ckpt")):
+        result = model.ask(NOISE, "Is it red?", top=99)
+        assert result.answer == "kept" and "confidential" not in dict(result.top)
+
+
+def test_the_command_counts_a_repeated_row_once(checkpoint, pictures, tmp_path, capsys):
+    table(tmp_path / "lessons.csv", [(f"test{i}.png", QUESTION, "teal", "") for i in (0, 1, 2, 1)])
+    files = [checkpoint, tmp_path / "lessons.csv", "--images", pictures, "--out", tmp_path / "taught.ckpt"]
+    teach.main(list(map(str, files)))
+    assert "Examples taught: 3" in capsys.readouterr().out
+    assert Answerer.load(tmp_path / "taught.ckpt").forget("teal") == 3
 
 
 def test_the_chunked_search_is_exact_and_never_finds_the_own_picture(monkeypatch):
     monkeypatch.setattr(exemplar, "SEARCH_CHUNK", 7)
     torch.manual_seed(0)
     memory = ExemplarMemory(4, 5, 0.1, 1.0, [1, 1, 0], 0.1, 4)
-    cues, images, answers = (
-        memory.condense([torch.randn(50, 300), torch.randn(50, 4)]),
-        torch.arange(50) // 3,
-        torch.arange(50) % 6,
-    )
-    memory.rebuild(cues, answers, images, [("", "")] * 50)
-    votes = memory.vote(cues, images, torch.full((50, 6), 1 / 6))
+    features = memory.encode([torch.randn(50, 300), torch.randn(50, 4)])
+    images = torch.arange(50) // 3
+    answers = torch.arange(50) % 6
+    memory.refresh(Examples(features, answers, images, [("", "")] * 50))
+    votes = memory.vote(features, images, torch.full((50, 6), 1 / 6))
 
     similarities = memory.keys.float() @ memory.keys.float().T
     for n in range(50):

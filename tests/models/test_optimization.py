@@ -1,8 +1,8 @@
 import pytest
 import torch
-from vqa.models.recipe import Recipe
 
 from tests.models.building import make
+from vqa.models.optimization import OptimConfig
 
 
 def with_gradients(*values):
@@ -14,8 +14,8 @@ def with_gradients(*values):
 
 def test_the_question_side_and_the_embeddings_have_their_own_rates():
     model, _ = make("memvqa", "bilstm", "coattention", "lrua")
-    optimiser = Recipe(lr=1.0, question_lr=2.0, embedding_lr=3.0, weight_decay=0.1).optimizer(
-        model, model.encoder
+    optimiser = OptimConfig(lr=1.0, question_lr=2.0, embedding_lr=3.0, weight_decay=0.1).optimizer(
+        model.parameters(), model.parameter_groups(), fused=False
     )
     groups = {parameter: group for group in optimiser.param_groups for parameter in group["params"]}
     assert len(groups) == len(list(model.parameters()))
@@ -30,20 +30,24 @@ def test_the_question_side_and_the_embeddings_have_their_own_rates():
 
 
 def test_schedules():
-    exponential = [Recipe(schedule="exponential").rate_factor(step, 10, 40) for step in (0, 9, 10, 25)]
+    exponential = [
+        OptimConfig(schedule="exponential", warmup=0).rate_factor(step, 10, 40) for step in (0, 9, 10, 25)
+    ]
     assert exponential == pytest.approx([1, 1, 0.9, 0.81])
-    assert Recipe(schedule="cosine").rate_factor(20, 10, 40) == pytest.approx(0.5)
-    assert [Recipe(warmup=0.1).rate_factor(step, 10, 40) for step in (0, 1, 3, 30)] == [0.25, 0.5, 1, 1]
+    assert OptimConfig(schedule="cosine").rate_factor(20, 10, 40) == pytest.approx(0.5)
+    assert [
+        OptimConfig(schedule="constant", warmup=0.1).rate_factor(step, 10, 40) for step in (0, 1, 3, 30)
+    ] == [0.25, 0.5, 1, 1]
 
 
 @pytest.mark.parametrize(("each", "norms"), [(False, [0.06, 0.08]), (True, [0.09, 0.1])])
 def test_clipping(each, norms):
     parameters = with_gradients(0.09, 0.12)
-    Recipe(clip=0.1, clip_each_tensor=each).adjust_gradients(parameters, step=0, noise_seed=0)
+    OptimConfig(clip=0.1, clip_each_tensor=each).clip_gradients(parameters)
     assert [float(p.grad.norm()) for p in parameters] == pytest.approx(norms, rel=1e-3)
 
 
-def test_noise_comes_after_clipping_and_anneals():
+def test_noise_anneals():
     (parameter,) = with_gradients(5.0)
-    Recipe(clip=0.1, noise=0.01).adjust_gradients([parameter], step=99, noise_seed=0)
+    OptimConfig(noise=0.01).add_gradient_noise([parameter], step=99, seed=0)
     assert float(parameter.grad.var()) == pytest.approx(0.01 / 100**0.55, rel=0.03)

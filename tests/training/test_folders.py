@@ -1,0 +1,152 @@
+"""A run's folder is its own, and what it holds outlives refusals, signals and divergence."""
+
+import os
+import shlex
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.support import TINY, merged, metrics, run, table, train
+from tests.training.comparing import assert_same_model
+from vqa.cli.train import main
+from vqa.models import SAN, Model
+from vqa.runs import folder
+from vqa.runs.record import read_record
+
+RUN = ["batch_size=16", "trainer.max_epochs=2"]  # 5 steps an epoch
+
+
+@pytest.fixture(scope="module")
+def finished(shapes, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("finished"), *shapes, *RUN)
+
+
+def contents(path):
+    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
+
+
+def at_step(monkeypatch, step, action):
+    """Calls `action(model)` within that training step."""
+
+    def training_step(self, *arguments, original=Model.training_step):
+        if self.global_step == step:
+            action(self)
+        return original(self, *arguments)
+
+    monkeypatch.setattr(SAN, "training_step", training_step)
+
+
+def test_two_commands_in_one_second_get_a_folder_each(shapes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(folder, "_TIME", "day/second")
+    for seed in (0, 1):
+        run(main, *merged(*TINY, *shapes, "model=guess", f"seed={seed}"))
+    seeds = {path.name: read_record(path).config["seed"] for path in Path("outputs/day").iterdir()}
+    assert seeds == {"second": 0, "second-2": 1}
+
+
+def test_a_folder_in_use_is_refused(shapes, tmp_path, capsys):
+    with folder.locked(tmp_path, wait=False), pytest.raises(SystemExit):
+        train(tmp_path, *shapes)
+    assert "Another run is using" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "mistake", ["batch_size=0", "attention.layers=0", "data.questions=lost.csv", "resume=true seed=1"]
+)
+def test_a_refused_command_touches_nothing_of_a_finished_run(mistake, shapes, finished):
+    before = contents(finished)
+    with pytest.raises(SystemExit):
+        train(finished, *shapes, *RUN, *mistake.split())
+    assert contents(finished) == before
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_and_prints_the_command_that_resumes(number, shapes, finished, tmp_path, capsys):
+    handler = signal.getsignal(number)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ending:
+        at_step(patch, 6, lambda model: signal.raise_signal(number))
+        train(tmp_path / "my run", *shapes, *RUN)
+    assert ending.value.code == 128 + number
+    assert signal.getsignal(number) == handler
+    assert torch.load(tmp_path / "my run/checkpoints/last.ckpt")["global_step"] == 7
+
+    program, *arguments = shlex.split(capsys.readouterr().err.splitlines()[-1])
+    assert program == "vqa-train"
+    run(main, *arguments)
+    assert_same_model(tmp_path / "my run", finished, "last", tolerance=0)
+
+
+def test_sigterm_ends_a_sweep_as_a_failure(shapes, tmp_path, monkeypatch):
+    at_step(monkeypatch, 1, lambda model: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit) as ending:
+        run(main, "-m", *merged(*TINY, *shapes, *RUN, "seed=0,1", f"hydra.sweep.dir={tmp_path}"))
+    assert ending.value.code == 143
+    assert [read_record(path.parent).status for path in tmp_path.glob("*/run.json")] == ["failed"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Slurm's signals")
+def test_under_submitit_a_preempted_job_saves_and_lives_to_be_requeued(shapes, tmp_path, monkeypatch):
+    """Slurm sends SIGTERM first, and later the signal at which submitit requeues the job and exits."""
+
+    def requeue(number, frame):
+        raise SystemExit(-1)
+
+    monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")
+    signals = {1: signal.SIGTERM, 3: signal.SIGUSR2}
+
+    def training_step(self, *arguments):
+        if self.global_step in signals:
+            signal.raise_signal(signals[self.global_step])
+        return Model.training_step(self, *arguments)
+
+    monkeypatch.setattr(SAN, "training_step", training_step)
+    earlier = signal.signal(signal.SIGUSR2, requeue)
+    with pytest.raises(SystemExit) as ending:
+        train(tmp_path, *shapes, *RUN)
+    signal.signal(signal.SIGUSR2, earlier)
+    assert ending.value.code == -1
+    assert torch.load(tmp_path / "checkpoints" / "last.ckpt")["global_step"] == 2
+
+
+def test_weights_that_diverge_between_log_steps_are_never_saved(shapes, tmp_path, monkeypatch, capsys):
+    at_step(monkeypatch, 6, lambda model: model.head[1].bias.data.fill_(torch.nan))
+    with pytest.raises(SystemExit) as ending:
+        train(tmp_path, *shapes, *RUN, "save_every=1")
+    assert ending.value.code == 1 and "diverged" in capsys.readouterr().err
+    last = torch.load(tmp_path / "checkpoints" / "last.ckpt")
+    assert last["global_step"] == 6
+    assert all(tensor.isfinite().all() for tensor in last["state_dict"].values())
+
+
+def test_the_score_to_beat_is_taken_again_when_validation_has_changed(tmp_path):
+    """At first the model says "common" to all, which is right for every old validation row and no new one."""
+    rows = [(f"{i}.png", "usual", "common", "train") for i in range(9)]
+    rows.append(("9.png", "odd", "rare", "train"))
+    options = ["model=blind", "model.dropout=0", "optim.lr=0.1", "optim.schedule=constant", "optim.warmup=0"]
+    data = table(tmp_path / "q.csv", [*rows, ("v.png", "usual", "common", "val")])
+    first = train(tmp_path / "run", *data, *options)
+    assert metrics(first)["val"]["accuracy"] == 100
+
+    table(tmp_path / "q.csv", [*rows, ("v.png", "odd", "rare", "val"), ("w.png", "odd", "new", "val")])
+    shutil.copytree(first, tmp_path / "unchanged")
+    assert metrics(train(tmp_path / "unchanged", *data, *options, "resume=true"))["val"]["accuracy"] == 0
+    resumed = train(first, *data, *options, "resume=true", "trainer.max_epochs=12")
+    assert metrics(resumed)["val"]["accuracy"] == 50
+
+
+@pytest.mark.slow
+def test_resuming_with_another_text_model_of_the_same_width_is_refused(shapes, tmp_path, capsys):
+    from transformers import AutoModel
+
+    stored = Path(__file__).parents[1] / "release1" / "stored" / "text"
+    other = shutil.copytree(stored, tmp_path / "other")
+    AutoModel.from_config(AutoModel.from_pretrained(stored).config).save_pretrained(other)
+    first = train(tmp_path / "run", *shapes, "encoder=pretrained", f"text_model={stored}")
+    with pytest.raises(SystemExit):
+        run(main, f"resume={first}", f"text_model={other}", "trainer.max_epochs=2")
+    assert "other settings (text_model)" in capsys.readouterr().err
