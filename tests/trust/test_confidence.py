@@ -74,14 +74,14 @@ def test_a_run_without_validation_is_uncalibrated_and_still_warns(shapes, pictur
 
 def test_asking_abstains_where_evaluation_does(best, pictures, tmp_path):
     model = Model.load_from_checkpoint(best)  # 21 questions are too few to place a threshold between answers
-    model.assessor.calibrations["open_ended"] = Calibration(1, 0, thresholds=[(0.1, 0.5), (0.8, 0.15)])
+    model.assessor.calibrations["open_ended"] = Calibration(1, 0, thresholds=[(0.1, 0.5), (0.55, 0.15)])
     model.save(tmp_path / "strict.ckpt")
     rows = predictions(evaluate(tmp_path, f"checkpoint={tmp_path / 'strict.ckpt'}", "split=test", "risk=0.2"))
     answerer = Answerer.load(tmp_path / "strict.ckpt")
     for row in rows:
         result = answerer.ask(pictures / row["image"], row["question"], risk=0.2)
         assert (result.answer, result.abstained) == (row["answer"], row["abstained"])
-        assert result.abstained == (result.confidence < 0.8 or bool(result.warnings))
+        assert result.abstained == (result.confidence < 0.55 or bool(result.warnings))
     answered = [row["score"] for row in rows if not row["abstained"]]
     assert 0 < len(answered) < len(rows)
     entry = metrics(tmp_path)["test"]["abstention"]
