@@ -5,11 +5,10 @@ import argparse
 import numpy as np
 from matplotlib.figure import Figure
 from tabulate import tabulate
-from vqa.models.network import Network
 
 from experiments.reproduce import SWEEPS, TABLES
 from experiments.rescoring import Setting, checkpoints, rescore, show
-from vqa.checkpoint import load_model
+from vqa.models import Recall
 from vqa.reporting.sweep.intervals import mean_interval
 
 CURVES = {
@@ -29,8 +28,7 @@ def main() -> None:
     ]
     seeds = []
     for path in checkpoints(SWEEPS / "recall", memory="exemplar"):
-        model = load_model(path)
-        assert isinstance(model, Network)
+        model = Recall.load_from_checkpoint(path)
         right, truths, images = rescore(model, split, settings)
         seeds.append(right)
     counts = np.append(model.vocabulary.counts, 0)[model.vocabulary.answer_ids(truths)]

@@ -5,43 +5,24 @@ import csv
 import os
 import random
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import yaml
-from PIL.Image import Image
 from tabulate import tabulate
-from vqa.models.network import Network
 
 from experiments.reproduce import SEEDS, SWEEPS, TABLES, train
 from experiments.rescoring import checkpoints, rescore, show
 from vqa import Answerer
-from vqa.checkpoint import load_model
 from vqa.cli.entry import CONFIG_DIR
 from vqa.data.opening import open_dataset
-from vqa.features.backbone import Backbone
-from vqa.features.cache.grids import GridBatch
-from vqa.features.text_model import TextModel
+from vqa.models import Recall
 from vqa.reporting.sweep.intervals import mean_interval
 
 ANSWERS, SHOTS, SEEN = 30, 5, range(10, 41)  # drawn from the answers that training has this often
 FOLDER = SWEEPS / "teaching"
 
 Lesson = tuple[Path, str, str]
-
-
-class Remembering(Backbone):
-    """Every seed is taught with the same pictures, so each is encoded once."""
-
-    grids: dict[bytes, GridBatch] = {}  # noqa: RUF012
-
-    def encode(self, images: Sequence[Image], device: Any = "cpu") -> GridBatch:
-        key = images[0].tobytes()
-        if key not in self.grids:
-            self.grids[key] = super().encode(images, device)
-        return self.grids[key]
 
 
 def write_questions(table: Path) -> tuple[list[Lesson], Path]:
@@ -69,12 +50,7 @@ def write_questions(table: Path) -> tuple[list[Lesson], Path]:
 def taught_copy(checkpoint: Path, lessons: list[Lesson]) -> Path:
     path = checkpoint.with_name("taught.ckpt")
     if not path.exists():
-        model = load_model(checkpoint)
-        image, text = model.blueprint.backbone, model.blueprint.text_model
-        assert image and text
-        answerer = Answerer(
-            model, Remembering.from_description(image), TextModel(text["name"], text["digest"])
-        )
+        answerer = Answerer.load(checkpoint)
         answerer.teach_many(lessons)
         answerer.save(path)
     return path
@@ -93,9 +69,7 @@ def main() -> None:
     after: list[np.ndarray] = []
     for checkpoint in checkpoints(FOLDER):
         for scores, path in ((before, checkpoint), (after, taught_copy(checkpoint, lessons))):
-            model = load_model(path)
-            assert isinstance(model, Network)
-            right, truths, images = rescore(model, split, [{}])
+            right, truths, images = rescore(Recall.load_from_checkpoint(path), split, [{}])
             scores.append(right[0])
     taught = np.isin(truths, [answer for _, _, answer in lessons])
     rows = []

@@ -1,4 +1,4 @@
-"""A model from outside the package, with an input of its own: it sees only how much there is of each colour."""
+"""A model from outside the package, with an input of its own: it sees only a histogram of colours."""
 
 import numpy as np
 from PIL.Image import Image

@@ -8,8 +8,10 @@ from hydra import compose, initialize_config_dir
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
+from PIL import Image
 
 from tests import support
+from tests.data.official_files import build, write_all
 from tests.sweeps.runs import report
 from vqa.cli.entry import CONFIG_DIR
 from vqa.cli.train import main, train_settings
@@ -17,6 +19,8 @@ from vqa.reporting.sweep import formats
 from vqa.reporting.sweep.published import find_published, published_figures
 from vqa.reporting.sweep.rows import Run, group_runs
 from vqa.runs.record import RunRecord
+
+pytestmark = pytest.mark.slow
 
 JOBS = {f"san_table{n}": jobs for n, jobs in enumerate((18, 18, 18, 18, 3, 18), 1)}
 JOBS |= {f"memvqa_table{n}": jobs for n, jobs in enumerate((12, 36, 6, 12), 1)}
@@ -75,41 +79,39 @@ def test_one_switch_gives_the_papers_protocol(preset, split, figures):
     assert all(figure.same_split(row, split) for figure, row in zip(found, rows, strict=True) if figure)
 
 
-def one_step(shared, preset, *overrides):
+def one_step(data_dir, preset, *overrides):
     """Runs a preset's last row, with small random stand-ins for the paper's backbone and sizes."""
     rows = expand(preset)[1]
     keys = ["encoder", "attention.layers"] if "san" in preset else ["memory", "answers", "data.with_vqa"]
     row = [f"{key}={rows[-1][key]}" for key in keys if key in rows[-1]]
-    data_dir = shared / "data" / "small"
     short = ["seed=0", "trainer.max_steps=1", "hydra.sweep.dir=sweep", f"data_dir={data_dir}"]
     support.run(main, *support.merged(f"experiment={preset}", *support.TINY, *row, *short, *overrides))
 
 
 @pytest.fixture(scope="module")
-def daquar(shared, tmp_path_factory):
-    """The first questions of each DAQUAR file: extracting all its pictures would take long."""
-    root, source = tmp_path_factory.mktemp("data"), shared / "data" / "full" / "daquar"
-    (root / "daquar").mkdir()
-    for path in source.iterdir():
-        if path.suffix == ".txt":
-            lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
-            (root / "daquar" / path.name).write_text("".join(lines[:240]), encoding="utf-8")
-        else:
-            (root / "daquar" / path.name).symlink_to(path)
-    return [f"data_dir={root}", "data.val_fraction=0.3"]
+def data_dir(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data")
+    write_all(root)
+    for name in ("daquar", "cocoqa", "vqa", "visual7w"):
+        dataset = build(name, root)
+        images = {example.image for split in dataset.splits for example in dataset.read(split)}
+        for number, path in enumerate(sorted(map(dataset.image_path, images))):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.new("RGB", (16, 16), (number, 0, 0)).save(path)
+    return root
 
 
 @pytest.mark.parametrize("preset", JOBS)
-def test_every_preset_takes_a_training_step(preset, shared, daquar, hydra_workspace):
-    one_step(shared, preset, *(daquar if preset in ("san_table1", "san_table2") else []))
+def test_every_preset_takes_a_training_step(preset, data_dir, hydra_workspace):
+    one_step(data_dir, preset)
     (record,) = hydra_workspace.glob("sweep/*/run.json")
     assert 0 <= json.loads(record.read_bytes())["outcome"]["score"] <= 100
     assert "train/loss" in (record.parent / "log" / "metrics.csv").read_text(encoding="utf-8")
 
 
-def test_training_on_val_too_ends_in_the_servers_results_file(shared, hydra_workspace, capsys, monkeypatch):
+def test_training_on_val_too_ends_in_the_servers_results_file(data_dir, hydra_workspace, capsys, monkeypatch):
     monkeypatch.setattr(formats, "build_plots", lambda report: [])
-    one_step(shared, "san_table5", "data.train_on=train+val")
+    one_step(data_dir, "san_table5", "data.train_on=train+val")
     assert "accuracy" not in report(hydra_workspace / "out", "sweep")[0]
     assert "no validation split" in capsys.readouterr().out
 

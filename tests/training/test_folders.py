@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import TINY, merged, metrics, run, table, train
+from tests.support import TINY, merged, metrics, predictions, run, table, train
 from tests.training.comparing import assert_same_model
 from vqa.cli.train import main
 from vqa.models import SAN, Model
@@ -124,19 +124,18 @@ def test_weights_that_diverge_between_log_steps_are_never_saved(shapes, tmp_path
 
 
 def test_the_score_to_beat_is_taken_again_when_validation_has_changed(tmp_path):
-    """At first the model says "common" to all, which is right for every old validation row and no new one."""
-    rows = [(f"{i}.png", "usual", "common", "train") for i in range(9)]
-    rows.append(("9.png", "odd", "rare", "train"))
-    options = ["model=blind", "model.dropout=0", "optim.lr=0.1", "optim.schedule=constant", "optim.warmup=0"]
-    data = table(tmp_path / "q.csv", [*rows, ("v.png", "usual", "common", "val")])
-    first = train(tmp_path / "run", *data, *options)
+    def data(*val):
+        rows = [("t.png", word, word, "train") for word in "abcdefg"]
+        return table(tmp_path / "q.csv", rows + [("v.png", *row, "val") for row in val])
+
+    options = ["model=blind", "model.dropout=0", "optim.schedule=constant", "optim.warmup=0"]
+    (untrained,) = predictions(train(tmp_path / "run", *data(("a", "a")), *options, "optim.lr=0"))
+    first = train(tmp_path / "run", *data(("a", untrained["answer"])), *options, "optim.lr=0")
     assert metrics(first)["val"]["accuracy"] == 100
 
-    table(tmp_path / "q.csv", [*rows, ("v.png", "odd", "rare", "val"), ("w.png", "odd", "new", "val")])
-    shutil.copytree(first, tmp_path / "unchanged")
-    assert metrics(train(tmp_path / "unchanged", *data, *options, "resume=true"))["val"]["accuracy"] == 0
-    resumed = train(first, *data, *options, "resume=true", "trainer.max_epochs=12")
-    assert metrics(resumed)["val"]["accuracy"] == 50
+    harder = data(*((word, word) for word in "abcdefg"), ("a", "never seen"))
+    resumed = train(first, *harder, *options, "resume=true", "optim.lr=0.1", "trainer.max_epochs=15")
+    assert metrics(resumed)["val"]["accuracy"] == 87.5
 
 
 @pytest.mark.slow

@@ -55,17 +55,16 @@ def test_lightning_takes_sigterm_and_exits_as_a_success():
         signal.signal(signal.SIGTERM, earlier)
 
 
-def test_lightning_repeats_a_batch_when_it_resumes_within_an_epoch(tmp_path):
+def test_lightning_miscounts_when_a_run_that_max_steps_stopped_is_resumed(tmp_path):
     def save(trainer, *_):
-        if trainer.global_step == 2:
-            trainer.save_checkpoint(tmp_path / "last.ckpt")
+        trainer.save_checkpoint(tmp_path / "last.ckpt")
 
     def steps_when_resumed():
         trainer = trainer_with()
         trainer.fit(BoringModel(), ckpt_path=tmp_path / "last.ckpt")
         return trainer.global_step
 
-    trainer_with(LambdaCallback(on_train_batch_end=save)).fit(BoringModel())
+    trainer_with(LambdaCallback(on_train_epoch_end=save), max_steps=2).fit(BoringModel())
     assert steps_when_resumed() != 6
     checkpoint = torch.load(tmp_path / "last.ckpt")
     place_between_batches(checkpoint, epoch=0, offset=2)

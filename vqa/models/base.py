@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -40,7 +41,7 @@ class Model(LightningModule):
     A subclass implements `loss` and `answer`, and overrides what else it needs of the contract.
     """
 
-    default_parts: ClassVar[dict[str, type[nn.Module]]] = {}  # the config groups that it takes
+    default_parts: ClassVar[dict[str, Any]] = {}  # the config groups that it takes; see `from_datamodule`
     default_backbone = "resnet50"
     training_config = TrainingConfig()  # the class's defaults; a run sets its own
     can_learn = False  # whether it implements `teach` and `forget`
@@ -213,9 +214,8 @@ class Model(LightningModule):
         self._training_log.restart_clock()
         # A resumed optimiser comes with its old settings, and the ones that were asked for now must win.
         if fresh := self.configure_optimizers():
-            for group, wanted in zip(
-                self.trainer.optimizers[0].param_groups, fresh.param_groups, strict=True
-            ):
+            groups = self.trainer.optimizers[0].param_groups
+            for group, wanted in zip(groups, fresh.param_groups, strict=True):
                 group.update(wanted)
 
     def on_train_epoch_start(self) -> None:
@@ -290,10 +290,10 @@ class Model(LightningModule):
     def on_test_epoch_end(self) -> None:
         self._score("test", "test")
 
-    def predict_step(self, batch: Batch, batch_idx: int) -> list[Result]:
-        return self.explain(batch, use_choices=self._data.dataset.task == "multiple_choice")[
-            : batch.slice.real
-        ]
+    def predict_step(self, batch: Batch, batch_idx: int) -> list[dict[str, Any]]:
+        """Each test question's `Result` as a dictionary, because Lightning refuses a frozen dataclass."""
+        results = self.explain(batch, use_choices=self._data.dataset.task == "multiple_choice")
+        return [asdict(result) for result in results[: batch.slice.real]]
 
     def _score(self, prefix: str, split: str) -> None:
         """Logs the data set's official scores as PREFIX/accuracy and so on, with each question once."""

@@ -34,15 +34,20 @@ def read_keys(cls: type["Model"], keys: Mapping[str, Any]) -> tuple[Parts, Train
     keys = dict(keys)
     parts = {}
     for group, default in cls.default_parts.items():
-        given = keys.pop(group, {})
-        given = {"_target_": given} if isinstance(given, type) else dict(given)
-        parts[group] = settings_of(given.pop("_target_", default), **given)
+        part = _part_keys(keys.pop(group, {}))
+        if "_target_" not in part:
+            part = _part_keys(default) | part
+        parts[group] = settings_of(part.pop("_target_"), **part)
 
     training = asdict(cls.training_config)
     training["seed"] = os.environ.get("PL_GLOBAL_SEED", 0)  # what `seed_everything` leaves
     training["optim"] |= keys.pop("optim", {})
     training |= {item.name: keys.pop(item.name) for item in fields(TrainingConfig) if item.name in keys}
     return {"model": settings_of(cls, **keys), **parts}, validated(TrainingConfig, training)
+
+
+def _part_keys(part: type | Mapping[str, Any]) -> dict[str, Any]:
+    return {"_target_": part} if isinstance(part, type) else dict(part)
 
 
 def open_for(cls: type[M], parts: Parts, data: BaseDataModule, resumed: ModelConfig | None = None) -> M:

@@ -203,4 +203,8 @@ class SAN(AttentionClassifier):
 class Blind(SAN):
     """The paper's LSTM baseline, which sees the question alone."""
 
-    default_parts: ClassVar = {"encoder": LSTMEncoder, "attention": NoAttention, "memory": Memory}
+    default_parts: ClassVar = {
+        "encoder": {"_target_": LSTMEncoder, "embedding": 256, "hidden": 256},
+        "attention": NoAttention,
+        "memory": Memory,
+    }
