@@ -48,7 +48,10 @@ def test_it_answers_as_evaluation_does_and_scores_a_taught_answer_by_its_text(si
     answerer, pictures = Answerer.load(run / "checkpoints" / "best.ckpt"), Path(shapes[-1].partition("=")[2])
     for row in predictions(run)[:6]:
         result = answerer.ask(pictures / row["image"], row["question"])
-        assert result.top[0] == (row["answer"], pytest.approx(row["confidence"], abs=5e-3))
+        assert (result.answer, result.confidence) == (
+            row["answer"],
+            pytest.approx(row["confidence"], abs=5e-3),
+        )
 
     answerer.teach(pictures / "test0.png", QUESTION, "crimson")
     answerer.save(tmp_path / "taught.ckpt")
