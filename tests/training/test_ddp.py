@@ -27,9 +27,7 @@ RUN = [
 
 
 def assert_same_answers(run, other):
-    (scores,), (others,) = metrics(run).values(), metrics(other).values()
-    assert scores.pop("reliability") == pytest.approx(others.pop("reliability"), abs=0.1)
-    assert scores == others
+    assert metrics(run) == metrics(other)
     assert [row["answer"] for row in predictions(run)] == [row["answer"] for row in predictions(other)]
 
 

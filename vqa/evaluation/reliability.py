@@ -14,6 +14,7 @@ from scipy.special import betaincinv
 Rows = Sequence[Mapping[str, Any]]
 
 BINS = 10  # of equal width, for the expected calibration error
+DIGITS = 4  # of a confidence and of a share; further ones depend on the batch size
 RISKS = (5, 10, 20)  # percent
 CERTAINTY = 0.975  # of each end of a 95% interval
 
@@ -50,7 +51,7 @@ def reliability(rows: Rows) -> dict[str, float] | None:
         "risk_coverage_area": np.diff(coverage, prepend=0) @ risks,
         **{f"coverage_at_{risk}": coverage[risks <= risk / 100].max(initial=0) for risk in RISKS},
     }
-    return {name: 100 * float(share) for name, share in shares.items()}
+    return {name: round(100 * float(share), DIGITS - 2) for name, share in shares.items()}
 
 
 def abstention(rows: Rows, risk: float) -> dict[str, Any]:
@@ -106,5 +107,5 @@ def _confidences_and_scores(rows: Rows) -> tuple[np.ndarray, np.ndarray] | None:
     given = [row.get("confidence") for row in scored if row["answer"] is not None]
     if not given or not all(confidence is not None and 0 <= confidence <= 1 + 1e-4 for confidence in given):
         return None
-    confidences = np.array([row.get("confidence") or 0.0 for row in scored]).clip(max=1)
+    confidences = np.array([row.get("confidence") or 0.0 for row in scored]).clip(max=1).round(DIGITS)
     return confidences, np.array([row["score"] for row in scored], float)
