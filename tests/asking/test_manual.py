@@ -8,7 +8,6 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-import gradio as gr
 import pytest
 
 from tests.support import QUIET, TINY, merged, run, train
@@ -27,7 +26,7 @@ def follow(shapes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))  # --config-dir adds to both
     monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
-    monkeypatch.setattr(gr.Blocks, "block_thread", gr.Blocks.close)
+    monkeypatch.setattr("gradio.Blocks.block_thread", lambda blocks: blocks.close())
 
     def command(line):
         words = shlex.split(line, comments=True)
@@ -53,6 +52,7 @@ def follow(shapes, tmp_path, monkeypatch):
     sys.modules.pop("up_down", None)
 
 
+@pytest.mark.slow
 def test_the_page_on_asking(follow, shapes, capsys):
     train("outputs/demo", *shapes)
     follow(ASKING)
@@ -60,6 +60,7 @@ def test_the_page_on_asking(follow, shapes, capsys):
     assert Path("attention.png").is_file() and Path("outputs/errors/gallery.html").is_file()
 
 
+@pytest.mark.slow
 def test_the_page_on_configuration(follow):
     page = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
     follow(page.partition("## Several devices")[0])  # tests/training/test_ddp.py runs those
@@ -67,6 +68,7 @@ def test_the_page_on_configuration(follow):
     assert Path("outputs/first/log/metrics-1.csv").is_file()  # it was resumed
 
 
+@pytest.mark.slow
 def test_the_page_on_extending_adds_up_down_attention_and_checks_it(follow):
     assert "check_attention(UpDownAttention" in EXTENDING
     follow(EXTENDING)
@@ -79,8 +81,10 @@ def test_the_page_on_extending_adds_up_down_attention_and_checks_it(follow):
 
 
 def test_the_page_on_extending_shows_the_example_files_whole():
-    for name in ("up_down.py", "attention/up_down.yaml"):
-        assert (ROOT / "examples" / "up_down" / name).read_text(encoding="utf-8") in EXTENDING
+    for folder in ("up_down", "own_model"):
+        code, settings = (next((ROOT / "examples" / folder).rglob(kind)) for kind in ("*.py", "*.yaml"))
+        assert code.read_text(encoding="utf-8") in EXTENDING
+        assert settings.read_text(encoding="utf-8") in EXTENDING
 
 
 def test_every_name_called_public_exists():
