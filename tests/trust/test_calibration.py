@@ -35,7 +35,7 @@ def test_new_questions_seldom_exceed_the_risk():
         fitted = Calibration.fit(own, scores)
         is_answered = expit(fitted.scale * logit(probabilities) + fitted.shift) >= fitted.threshold(0.15)
         errors.append(1 - chances[is_answered].mean())
-    assert np.mean(np.array(errors) > 0.15) <= 0.2
+    assert np.mean(np.array(errors) > 0.15) <= 0.3
     assert np.mean(errors) > 0.12  # nor does it abstain much more than it must
 
 

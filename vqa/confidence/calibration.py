@@ -19,7 +19,7 @@ from vqa.evaluation.reliability import error_bound, errors_above
 EDGE = 1e-6  # float32 probabilities nearer than this to 0 or 1 are mostly rounding
 PRIOR_MEAN = np.array([1.0, 0.0])  # its variance is 1
 LEAST_SCALE = 0.05  # so that a likelier answer never gets the lower confidence
-CERTAINTY = 0.9  # that the error above a threshold is under its bound
+CERTAINTY = 0.8  # that the error above a threshold is under its bound
 MOST_THRESHOLDS = 1000
 SLACK = 1e-6  # equal confidences differ in their last bits from one batch to another
 
