@@ -17,6 +17,8 @@ _LABELS = {
     "token_f1": "token F1",
     "rows_without_answer": "rows left out for having no answer",
     "train_rows_without_answer": "training rows left out for having no answer",
+    "rows_without_picture": "rows left out for having no picture",
+    "train_rows_without_picture": "training rows left out for having no picture",
     "missing_ids": "questions that the file does not answer",
     "extra_ids": "answers to no question of the split",
     "repeated_ids": "questions answered more than once",
