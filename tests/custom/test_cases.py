@@ -184,3 +184,5 @@ def test_a_checkpoint_scores_the_test_folders_pictures_and_takes_a_filter(case, 
     keys = [f"checkpoint={run}/checkpoints/best.ckpt", "split=test"]
     rows = support.predictions(support.evaluate(tmp_path / "all", *keys))
     assert [row["image"] for row in rows] == SAME_NAMES[2:]
+    rows = support.predictions(support.evaluate(tmp_path / "some", *keys, "data.where.answer=left"))
+    assert [row["image"] for row in rows] == SAME_NAMES[3:]

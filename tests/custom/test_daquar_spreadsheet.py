@@ -6,6 +6,8 @@ from tests.custom.tables import write_table
 from vqa.data.custom import SPLITS, CustomDataset
 from vqa.data.daquar import Daquar
 
+pytestmark = pytest.mark.slow
+
 RENAMED = {"image": "Bild (Datei)", "question": "Frage, wörtlich", "answer": "[Antwort]"}
 TITLE = [["DAQUAR, all questions"], []]
 VARIANTS = {

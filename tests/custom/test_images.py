@@ -191,6 +191,7 @@ def test_a_missing_file_and_a_folder(tmp_path):
         open_image(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @settings(derandomize=True, deadline=None, database=None, max_examples=150)
 @given(st.sampled_from(["PNG", "JPEG", "WEBP", "TIFF"]), st.integers(0, 10_000), st.integers(0, 255))

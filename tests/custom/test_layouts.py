@@ -19,7 +19,7 @@ from vqa.cli.overrides import as_hydra_overrides
 from vqa.data.custom import CustomDataset, read_examples
 from vqa.data.tables import delimited, parquet
 from vqa.errors import VQAError
-from vqa.evaluation.outputs import score_file, write_outputs
+from vqa.evaluation.outputs import write_outputs
 from vqa.evaluation.predictions import Prediction
 
 ROWS = [("a.png", "Is it red?", "no"), ("a.png", "How many?", "2"), ("b.png", "What is it?", "a cup")]
@@ -65,6 +65,27 @@ LAYOUTS = {
     "lists": ([[q, a, i] for i, q, a in ROWS], {"image": "2", "question": "0", "answer": "1"}),
     "messages": ([{"messages": chat(g, i)} for i, g in GROUPS.items()], {}),
     "texts": ([{"images": [i], "texts": pairs(g, "user", "assistant")} for i, g in GROUPS.items()], {}),
+    "printed messages": ([{"question": json.dumps(chat(g, i))} for i, g in GROUPS.items()], {}),
+    "bare messages": ([chat(g, i) for i, g in GROUPS.items()], {}),
+    "turns by field": (
+        [{"image": i, "chat": {"from": ["human", "gpt"], "value": [f"<image>\n{q}", a]}} for i, q, a in ROWS],
+        {},
+    ),
+    "prompt": (
+        [{"image": i, "prompt": [{"role": "user", "content": q}], "answer": a} for i, q, a in ROWS],
+        {},
+    ),
+    "completion": (
+        [{"prompt": chat([row], row["image"])[:2], "completion": chat([row], "")[2:]} for row in FLAT],
+        {"answer": "completion"},
+    ),
+    "list of images": (
+        {
+            "images": [{"id": n, "file_name": i} for n, i in enumerate(GROUPS)],
+            "annotations": [{"image_id": int(i == "b.png"), "question": q, "answer": a} for i, q, a in ROWS],
+        },
+        {},
+    ),
     "nested": (
         [{"item": {"file": i}, "question": q, "labels": [{"text": a}]} for i, q, a in ROWS],
         {"image": "item.file", "answer": "labels.0.text"},
@@ -94,10 +115,29 @@ def test_json_layouts(tmp_path, name):
     assert triples(read_examples(saved(tmp_path / "a.json", document), columns)) == ROWS
 
 
-@pytest.mark.parametrize("name", ["pairs", "named pairs", "parallel lists", "texts", "nested"])
+@pytest.mark.parametrize(
+    "name", ["pairs", "named pairs", "parallel lists", "texts", "turns by field", "nested"]
+)
 def test_the_same_layouts_in_parquet(tmp_path, name):
     rows, columns = LAYOUTS[name]
     assert triples(read_examples(write_parquet(tmp_path / "a.parquet", rows), columns)) == ROWS
+
+
+@pytest.mark.parametrize("name", ["parallel lists", "printed messages"])
+def test_lists_printed_into_a_csv(tmp_path, name):
+    rows = [{"image": image} | row for image, row in zip(GROUPS, LAYOUTS[name][0], strict=True)]
+    assert triples(read_examples(write_table(tmp_path / "a.csv", rows))) == ROWS
+
+
+def test_questions_and_annotations_are_joined_by_id(tmp_path):
+    questions = [{"question_id": n, "image_id": i, "question": q} for n, (i, q, _) in enumerate(ROWS)]
+    notes = [
+        {"question_id": n, "answers": [{"answer": a}], "kind": q[:2]} for n, (_, q, a) in enumerate(ROWS)
+    ]
+    files = [saved(tmp_path / "a.json", {"annotations": notes[::-1]}), saved(tmp_path / "q.json", questions)]
+    examples = CustomDataset(tmp_path, test=files, columns={"image": "image_id", "type": "kind"}).read("test")
+    assert triples(examples) == ROWS
+    assert [example.question_type for example in examples] == ["Is", "Ho", "Wh"]
 
 
 def test_questions_of_one_record_get_ids_of_their_own(tmp_path):
@@ -134,10 +174,11 @@ def test_stray_quotes_swallow_no_rows(tmp_path):
     assert [example.answer for example in read_examples(saved(tmp_path / "a.tsv", text))] == answers
 
 
-@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "xlsx"])
 def test_unused_columns_are_not_held_in_memory(tmp_path, suffix, monkeypatch):
     monkeypatch.setattr("vqa.data.tables.spreadsheet._CHUNK", 2**16)
-    size = 140_000 if suffix == "csv" else 30_000
+    size = 30_000 if suffix == "xlsx" else 140_000
     rows = [FLAT[0] | {"notes": f"{n}".ljust(size, "x")} for n in range(20_000_000 // size)]
     path = write_table(tmp_path / f"a.{suffix}", rows)
     tracemalloc.start()
@@ -208,6 +249,20 @@ def test_shards_go_to_the_split_in_their_name(tmp_path, setting):
         CustomDataset(tmp_path, questions=tmp_path / setting).read("train")
     dataset = CustomDataset(tmp_path, questions=tmp_path / setting, splits={"test": "testmini"})
     assert triples(dataset.read("test")) == ROWS[:1]
+
+
+def test_split_folders_with_one_table_each(tmp_path):
+    for folder, row in zip(["train", "valid", "test"], FLAT, strict=True):
+        saved(tmp_path / folder / "annotations.jsonl", row)
+    dataset = CustomDataset(tmp_path, questions=tmp_path)
+    assert triples(example for split in dataset.splits for example in dataset.read(split)) == ROWS
+
+
+def test_a_name_with_two_splits_is_in_neither(tmp_path):
+    for name in ("train", "dev", "test_dev"):
+        write_parquet(tmp_path / f"{name}.parquet", FLAT)
+    with pytest.raises(VQAError, match=r"test_dev.parquet does not say its split"):
+        CustomDataset(tmp_path, questions=tmp_path).read("val")
 
 
 def test_one_metadata_file_above_the_splits_folders(tmp_path):
@@ -297,6 +352,15 @@ def test_rows_without_an_answer_are_counted_unless_they_are_most(tmp_path):
         table_of(tmp_path, [{}, {"answer": ""}, {"answer": ""}]).read("test")
 
 
+def test_rows_without_a_picture_are_counted(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    summary = scored(tmp_path, table_of(tmp_path, [{"image": None}, {}, {"image": []}]), "x")
+    assert (summary["questions"], summary["rows_without_picture"]) == (1, 2)
+    assert "2 with no picture in test (row 1, row 3)" in caplog.text
+    with pytest.raises(VQAError, match="has no pictures"):
+        table_of(tmp_path, [{"image": None}]).read("test")
+
+
 @pytest.mark.parametrize(
     ("kind", "cell", "prediction", "accuracy", "said"),
     [
@@ -307,6 +371,7 @@ def test_rows_without_an_answer_are_counted_unless_they_are_most(tmp_path):
         ("auto", "[4, 11]", "[4, 11]", 100, "read as one answer"),
         ("auto", "['a', 'b']", "b", 100, "read as a list"),
         ("text", "['a', 'b']", "['a', 'b']", 100, "exact match"),
+        ("auto", "B", "B", 100, "If they point at choices"),
         ("set", ["cup", "Spoon"], "spoon,cup", 100, "set of items"),
         ("set", ["cup", "spoon"], "cup", 0, "set of items"),
         ("auto", "Crohn’s disease", "crohn's disease", 100, "exact match"),
@@ -328,6 +393,20 @@ def test_answer_kinds(tmp_path, caplog, kind, cell, prediction, accuracy, said):
         ({"option_a": "x", "option_b": "", "option_c": "z", "answer": "C"}, {}, "z", "xz"),
         ({"option1": "x", "option2": "y", "answer": 1}, {"answer_kind": "index"}, "y", "xy"),
         ({"p": "x", "r": "y", "answer": "B"}, {"columns": {"choices": ["p", "r"]}}, "y", "xy"),
+        (
+            dict(zip("stuvw", "STUVW", strict=True)) | {"answer": "C"},
+            {"columns": {"choices": [*"wvtus"]}},
+            "T",
+            "WVTUS",
+        ),
+        ({"options": "['x', 'y']", "answer": "B"}, {}, "y", "xy"),
+        ({"options": "none set", "answer": "wood"}, {}, "wood", ""),
+        ({"Choice A": " A:x ", "Choice B": "B:y", "answer": "y"}, {}, "y", "xy"),
+        ({"choices": ["(A) x", "(B) y"], "answer": "B"}, {}, "y", "xy"),
+        ({"choices": ["A. x", "B. y"], "answer": "B. y"}, {}, "B. y", ["A. x", "B. y"]),
+        ({"A": "x", "B": "y", "C": "nan", "answer": "B. y"}, {}, "y", "xy"),
+        ({"option1": "x", "option2": "y", "answer": "option1"}, {}, "x", "xy"),
+        ({"option1": "x", "option2": "y", "answer": 1}, {}, "x", "xy"),
         ({"A": "12", "B": "30", "answer": "wood"}, {}, "wood", ""),
         ({"A": "x", "B": "y", "answer": "B"}, {"answer_kind": "text"}, "B", ""),
     ],
@@ -335,32 +414,6 @@ def test_answer_kinds(tmp_path, caplog, kind, cell, prediction, accuracy, said):
 def test_choices(tmp_path, row, keys, answer, choices):
     (example,) = table_of(tmp_path, [row], **keys).read("test")
     assert (example.answer, example.choices) == (answer, tuple(choices))
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("a.json", [{"question_id": n, "text": answer} for n, answer in enumerate(["no", "2", "?"])]),
-        ("a.json", {"0": "no", "1": 2, "2": "?"}),
-        ("a.json", [{"image": f"/srv/{i}", "question": q, "prediction": a} for i, q, a in ROWS[:2]]),
-        ("a.csv", "Results\nIndex;Answer;Prediction\n0;no;no\n\n1;2;2\n2;a cup;?\n"),
-    ],
-)
-def test_others_predictions(tmp_path, name, content):
-    dataset = CustomDataset(tmp_path, test=write_table(tmp_path / "q.csv", FLAT))
-    assert score_file(tmp_path, dataset, "test", saved(tmp_path / name, content)).per_question == [1, 1, 0]
-
-
-def test_a_picture_with_several_questions_does_not_identify_one(tmp_path):
-    dataset = CustomDataset(tmp_path, test=write_table(tmp_path / "q.csv", FLAT))
-    with pytest.raises(VQAError, match="fits 2 questions"):
-        score_file(tmp_path, dataset, "test", saved(tmp_path / "a.json", [{"image": "a", "answer": "no"}]))
-
-
-def test_predicted_letters_point_at_choices(tmp_path):
-    dataset = table_of(tmp_path, [{"A": "x", "B": "y", "answer": "B"}] * 2, task="multiple_choice")
-    path = saved(tmp_path / "theirs.json", {"0": "B", "1": "A"})
-    assert score_file(tmp_path, dataset, "test", path).per_question == [1, 0]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from tests.custom.tables import write_table
 from vqa.cli import evaluate, train
 from vqa.data.custom import read_examples
 
+pytestmark = pytest.mark.slow
+
 PAGE = (Path(__file__).parents[2] / "docs" / "own-data.md").read_text(encoding="utf-8")
 COMMANDS = [
     shlex.split(line)
@@ -32,7 +34,7 @@ def run(mark, *more):
     folder = f"hydra.{'sweep' if '-m' in arguments else 'run'}.dir"
     small = support.QUIET if script == "evaluate.py" else support.TINY
     if "backbone=imported" in arguments:
-        small = [override for override in small if override not in support.TINY_BACKBONE]
+        small = [override for override in small if not override.startswith("backbone")]
     arguments = support.merged(*small, f"{folder}=out/{MARKS.index(mark)}", *arguments, *more)
     support.run({"train.py": train.main, "evaluate.py": evaluate.main}[script], *arguments)
     return Path(dict(argument.partition("=")[::2] for argument in arguments)[folder]).absolute()

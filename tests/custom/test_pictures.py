@@ -116,6 +116,19 @@ def test_a_further_tables_picture_that_differs_from_the_one_in_data_images(tmp_p
         found(two_tables(tmp_path, "pictures"))
 
 
+def test_pictures_as_deep_below_the_test_table_as_below_the_training_table(tmp_path):
+    put(tmp_path, "train/png/a.png", "train/png/b.png", "test/test_png/a.png")
+    assert found(two_tables(tmp_path, "train/png")) == ["test/test_png/a.png", None]
+
+
+@pytest.mark.parametrize(("images", "other"), [("all/train_png", "all/test_png"), ("all", "all/test")])
+def test_a_training_picture_is_not_taken_if_the_test_folder_has_its_namesake(tmp_path, images, other):
+    put(tmp_path, f"{images}/a.png", f"{other}/a.png")
+    tables = {split: table(tmp_path / f"{split}.csv", "a.png") for split in ("train", "test")}
+    with pytest.raises(VQAError, match=f"could be .*{images}/a.png or .*{other}/a.png"):
+        found(CustomDataset(tmp_path, **tables, images=tmp_path / images, val_fraction=0))
+
+
 def test_cached_questions_follow_pictures_that_arrive_later(tmp_path):
     def files():
         dataset = two_tables(tmp_path, "train")

@@ -235,6 +235,7 @@ def test_visual7w_borrows_vqa_for_training_only(root):
     assert len(joint.files("train")) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "every", "single"),
     [("daquar", (6795, 5673), (6149, 5076)), ("daquar_reduced", (3876, 297), (3825, 290))],
@@ -245,6 +246,7 @@ def test_real_daquar_has_the_published_sizes(shared, name, every, single):
         assert tuple(len(dataset.read(split)) for split in dataset.splits) == sizes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ON_DISK)
 def test_every_real_question_finds_its_picture(shared, name):
     dataset = build(name, shared / "data" / ("full" if "daquar" in name else "small"))

@@ -12,6 +12,8 @@ from tests.data.loopback import serving, zipped
 from tests.data.official_files import build, write, write_daquar
 from tests.support import evaluate, metrics, predictions, train
 
+pytestmark = pytest.mark.slow
+
 PAGE = (Path(__file__).parents[2] / "docs" / "datasets.md").read_text(encoding="utf-8")
 
 
@@ -110,7 +112,7 @@ def test_the_commands_of_the_page_on_data_sets(shared, tmp_path, monkeypatch):
         figures += [
             scores["by_question_type"][kind]["accuracy"] for kind in ("object", "number", "color", "location")
         ]
-        assert [round(figure, 2) for figure in figures] == [7.30, 18.37, 74.13, 2.47, 37.10, 14.17, 9.28]
+        assert [round(figure, 2) for figure in figures] == [7.26, 18.28, 73.87, 2.47, 36.48, 14.17, 9.28]
     assert model["by_frequency"] == file["by_frequency"]
 
     assert {"open_ended_accuracy", "multiple_choice_accuracy"} < metrics("outputs/vqa-val")["val"].keys()

@@ -121,6 +121,7 @@ def test_answer_keys(scoring, same, other):
     assert key != answer_key(other, scoring)
 
 
+@pytest.mark.slow
 def test_scoring_imports_neither_torch_nor_nltk_up_front():
     code = "import sys, vqa.metrics, vqa.evaluation.outputs; print({'torch', 'nltk'} & set(sys.modules))"
     root = Path(__file__).parents[2]

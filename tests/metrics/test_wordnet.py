@@ -1,4 +1,5 @@
 from functools import cache
+from pathlib import Path
 
 import nltk
 import pytest
@@ -56,11 +57,17 @@ def test_a_half_downloaded_wordnet_is_fetched_again(downloads, tmp_path):
     assert downloads == ["wordnet"]
 
 
-def test_the_zip_that_nltk_downloads_is_enough(shared, downloads, monkeypatch, tmp_path):
+@pytest.fixture
+def zipped():
+    found = [path for folder in nltk.data.path if (path := Path(folder, "corpora/wordnet.zip")).is_file()]
+    return found[0] if found else pytest.skip("needs wordnet.zip in NLTK_DATA")
+
+
+@pytest.mark.slow
+def test_the_zip_that_nltk_downloads_is_enough(zipped, downloads, monkeypatch, tmp_path):
     def download(name, **_):
         (tmp_path / "corpora").mkdir()
-        zipped = f"corpora/{name}.zip"
-        (tmp_path / zipped).write_bytes((shared / "nltk_data" / zipped).read_bytes())
+        (tmp_path / f"corpora/{name}.zip").write_bytes(zipped.read_bytes())
 
     monkeypatch.setattr(nltk, "download", download)
     assert wordnet.load().get_version() == "3.0"

@@ -26,7 +26,7 @@ from vqa.metrics.answers import answer_key
 from vqa.text import tokenize
 
 NONE = -1
-VERSION = 2  # raise it whenever a built-in reader, `tokenize` or `parse` would give another result
+VERSION = 3  # raise it whenever a built-in reader, `tokenize` or `parse` would give another result
 _EXAMPLE_FIELDS = [field.name for field in fields(Example)]
 
 
@@ -139,12 +139,7 @@ class SplitCache:
         try:
             with np.load(self.path) as file:
                 return {name: file[name] for name in file.files if name != exclude}
-        except (
-            FileNotFoundError,
-            EOFError,
-            ValueError,
-            zipfile.BadZipFile,
-        ):  # absent or damaged: parse again
+        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):  # absent or damaged
             return {name: value for name, value in self._store().items() if name != exclude}
 
     def _store(self) -> dict[str, Any]:

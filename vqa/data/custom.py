@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -39,7 +40,11 @@ def read_examples(
 ) -> list[Example]:
     """Every row of a table, whatever its split. `Pictures.find` gives the file of each image."""
     table = TableFormat(columns or {}, separator, encoding, sheet, answer_kind)
-    return [entry.example for entry in table.read([Path(path)], CellPictures()).entries]
+    entries = table.read([Path(path)], CellPictures()).entries
+    for entry in entries:
+        if not entry.example.image:
+            raise row_error(entry.path, entry.row, "'image' is empty. Fill it in, or remove the row.")
+    return [entry.example for entry in entries]
 
 
 class CustomDataset(Dataset):
@@ -95,7 +100,7 @@ class CustomDataset(Dataset):
         self._cache_dir: Path | None = None
         self._tables: dict[str, Table] = {}  # the main one under `train`
         self._entries: dict[str, list[Entry]] = {}
-        self._unanswered: dict[str, list[Entry]] = {}
+        self._lacking: dict[str, dict[str, list[Entry]]] = {}  # each split's rows with no answer or picture
         self._inspections: list[Inspection] = []
 
     @property
@@ -157,14 +162,12 @@ class CustomDataset(Dataset):
         return hashlib.sha256(json.dumps(names).encode()).hexdigest()
 
     def notes(self, split: str) -> dict[str, int]:
-        counts = {name: count for told in self._inspections for name, count in told.unanswered.items()}
-        if split not in counts:
-            self._split(split)
-            counts[split] = len(self._unanswered[split])
-        notes = {"rows_without_answer": counts[split]}
+        counts = {name: found for told in self._inspections for name, found in told.lacking.items()}
+        own = counts[split] if split in counts else self._counts_lacking(split)
+        notes = {f"rows_without_{what}": count for what, count in own.items()}
         if split != "train":
-            notes["train_rows_without_answer"] = counts.get("train", 0)
-        return {name: count for name, count in notes.items() if count}
+            notes |= {f"train_rows_without_{what}": count for what, count in counts.get("train", {}).items()}
+        return notes
 
     # Which files hold what
 
@@ -235,7 +238,8 @@ class CustomDataset(Dataset):
         folders = {path.parent for paths in self._files.values() for path in paths}
         images: dict[Path, set[str]] = {path: set() for path in self._files[source]}
         for entry in entries:
-            images[entry.path].add(entry.example.image)
+            if entry.example.image:
+                images[entry.path].add(entry.example.image)
         names = {path: self._pictures.names_in(path.parent, images[path], folders) for path in images}
         for entry in entries:
             example = self._finished(source, entry.example)
@@ -276,13 +280,27 @@ class CustomDataset(Dataset):
             parts = self._divided if source == "train" else {split: self._table(source).entries}
             with self._suggesting(source):
                 self._check_answers(split, parts)
-            entries = parts[split]
-            is_scored = has_answers(entries)
-            self._unanswered[split] = [e for e in entries if is_scored and e.example.answer is None]
-            entries = [entry for entry in entries if not is_scored or entry.example.answer is not None]
+            is_scored = has_answers(parts[split])
+            entries = []
+            lacking = defaultdict(list)
+            for entry in parts[split]:
+                if not entry.example.image:
+                    lacking["picture"].append(entry)
+                elif is_scored and entry.example.answer is None:
+                    lacking["answer"].append(entry)
+                else:
+                    entries.append(entry)
+            if not entries:
+                advice = "Name their column with data.columns.image=NAME."
+                raise VQAError(f"{self.files(split)[0]} has no pictures for the {split} split. {advice}")
             self._check_rows(entries)
             self._entries[split] = entries
+            self._lacking[split] = lacking
         return self._entries[split]
+
+    def _counts_lacking(self, split: str) -> dict[str, int]:
+        self._split(split)
+        return {what: len(entries) for what, entries in self._lacking[split].items()}
 
     def _check_answers(self, split: str, parts: Mapping[str, list[Entry]]) -> None:
         path = self.files(split)[0]
@@ -296,7 +314,8 @@ class CustomDataset(Dataset):
         if not parts[split]:
             raise VQAError(
                 f"{path} leaves no questions for the {split} split. Mark some rows `{split}` in a split "
-                f"column, add more images or groups, or give the split its own table with data.{split}=FILE."
+                f"column or name their value with data.splits.{split}=VALUE, add more images or groups, or "
+                f"give the split its own table with data.{split}=FILE."
             )
         if not has_answers(parts.get("test", [])):  # publishers hold the test answers back
             everything = [entry for entry in everything if entry.split != "test"]
@@ -333,6 +352,9 @@ class CustomDataset(Dataset):
             if split in asked or not (split == "test" and split in self._files):  # training never opens that
                 with suppress(VQAError):  # the faults of a split are reported by a run that uses it
                     splits[split] = self._split(split)
+        trained_on = {entry.example.image for entry in splits.get("train", ())}
+        for split in sorted({*asked} - {"train"}) if images else ():
+            self._pictures.check_namesakes(split, trained_on & {e.example.image for e in splits[split]})
         warnings = [shared_pictures(splits, self._pictures if images else None)]
         if images:
             warnings.append(self._pictures.passed_over(sorted(names)))
@@ -341,13 +363,13 @@ class CustomDataset(Dataset):
                 f"The {len(self._divided['test']):,} test questions of {self._main} are not used, as "
                 "data.test takes their place. To hold none out, use data.train in place of data.questions."
             )
-        unanswered = {split: self._unanswered[split] for split in splits}
+        lacking = {split: self._lacking[split] for split in splits}
         tables = [self._tables[source] for source in dict.fromkeys(map(self._source, splits))]
         return Inspection(
-            overview=overview(splits, unanswered, tables, self.scoring, self.task),
+            overview=overview(splits, lacking, tables, self.scoring, self.task),
             warnings=[warning for warning in warnings if warning],
             fingerprints={split: self.fingerprint(split) for split in asked},
-            unanswered={split: len(entries) for split, entries in unanswered.items()},
+            lacking={split: self._counts_lacking(split) for split in splits},
             is_complete=is_complete,
         )
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from vqa.data.published_tables import PublishedTables, find_file
 
+_ENGLISH = {"q_lang": "en"}  # the languages are split differently, so they must not be mixed
+
 
 class Slake(PublishedTables):
     title = "SLAKE"
@@ -15,9 +17,7 @@ class Slake(PublishedTables):
         self,
         data_dir: Path,
         train_on: str = "train",
-        where: Mapping[str, Any] = {
-            "q_lang": "en"
-        },  # the languages are split differently, so do not mix them
+        where: Mapping[str, Any] = _ENGLISH,
     ) -> None:
         folder = Path(data_dir) / "slake"
         tables = {

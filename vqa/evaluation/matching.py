@@ -2,11 +2,13 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from vqa.data.example import Example, QuestionId
-from vqa.data.tables.answer_cells import letter_position
+from vqa.data.tables.choices import letter_position, number_in
 from vqa.data.tables.image_folder import name_parts, number_of, stem_of
 from vqa.errors import VQAError
 from vqa.evaluation.predictions import Prediction
@@ -50,58 +52,139 @@ def match(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Mat
 
 
 def with_ids_by_picture(examples: Sequence[Example], predictions: Sequence[Prediction]) -> list[Prediction]:
-    """Gives its question's id to each prediction that names a picture instead."""
-    if all(prediction.image is None for prediction in predictions):
-        return list(predictions)
-    whole, ending, numbered = defaultdict(list), defaultdict(list), defaultdict(list)
-    for example in examples:
-        parts = _parts(example.image)
-        whole[parts].append(example)
-        numbered[number_of(parts[-1])].append(example)
-        for start in range(1, len(parts)):
-            ending[parts[start:]].append(example)
+    """Gives each prediction the id of the question about its picture, unless it has one of the split's."""
+    questions = _Questions(examples)
+    numbered = [prediction for prediction in predictions if prediction.has_id]
+    keeps_ids = any(str(prediction.question_id) in questions.by_id for prediction in numbered)
+    if keeps_ids and (fault := questions.fault_in_ids(numbered)):
+        if not all(prediction.image for prediction in predictions):
+            raise VQAError(
+                f"{fault} Name the table's column of these ids with data.columns.question_id=NAME, "
+                "or check split=."
+            )
+        log.warning("%s The answers are matched by picture instead.", fault)
+        keeps_ids = False
 
-    def about(image: str) -> list[Example]:
+    identified = []
+    for prediction in predictions:
+        name = str(prediction.question_id)  # an id may be a picture's name; a number is another split's id
+        image = prediction.image or (None if name.isdecimal() else name)
+        if image is None or (keeps_ids and prediction.has_id):
+            identified.append(prediction)
+        elif fitting := questions.answered_by(prediction, image):
+            # A question that a picture has twice takes the answer twice.
+            identified += [replace(prediction, question_id=example.question_id) for example in fitting]
+        else:
+            identified.append(
+                replace(prediction, question_id=image) if name in questions.by_id else prediction
+            )
+    return identified
+
+
+class _Questions:
+    """A split's questions, found by their pictures and their words."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self.examples = examples
+        self.by_id = {str(example.question_id): example for example in examples}
+
+    def answered_by(self, prediction: Prediction, image: str) -> list[Example]:
+        fitting = self._about(image)
+        if len(fitting) > 1 and prediction.question is not None:
+            # A prompt may put instructions around the question.
+            prompt = _words(prediction.question)
+            fitting = [example for example in fitting if _words(example.question) in prompt]
+            longest = max((_words(example.question) for example in fitting), key=len, default="")
+            fitting = [example for example in fitting if _words(example.question) == longest]
+        if len({example.image for example in fitting}) > 1 or (fitting[1:] and prediction.question is None):
+            raise VQAError(
+                f"The answer for {image!r} fits {len(fitting)} questions, such as "
+                f"{fitting[0].question_id!r} and {fitting[1].question_id!r}. Give each its question_id, or "
+                "its picture's full name and its question."
+            )
+        return fitting
+
+    def fault_in_ids(self, predictions: Sequence[Prediction]) -> str | None:
+        """Why these ids, which match the split's, must stand for other questions."""
+        ours = self.by_id.keys()
+        theirs = {str(prediction.question_id) for prediction in predictions}
+        if theirs - ours == {str(len(ours))} and ours - theirs == {"0"}:
+            return "The file counts its questions from 1, and the split from 0."
+        for prediction in predictions:
+            example = self.by_id.get(str(prediction.question_id))
+            if example and (other := self._other_subject(prediction, example)):
+                return (
+                    f"The id {example.question_id!r} is about {other[:80]!r} in the file, but in the split "
+                    f"it is {example.question[:80]!r} on {example.image!r}."
+                )
+        return None
+
+    def _other_subject(self, prediction: Prediction, example: Example) -> str | None:
+        """The prediction's picture or question, if it is one of the split's and not the example's."""
+        image = prediction.image or example.image
+        # A number may be an id of the file's own, and not part of the picture's name.
+        if (
+            image != example.image
+            and not image.isdecimal()
+            and example not in (self._about(image) or [example])
+        ):
+            return image
+        question = prediction.question or example.question
+        if question == example.question or _words(example.question) in _words(question):
+            return None
+        return question if _words(question) in self._wordings else None
+
+    def _about(self, image: str) -> list[Example]:
         """One name must be the end of the other, or the number that it ends in."""
+        whole, ending, numbered = self._by_picture
         parts = _parts(image)
         tails = (whole.get(parts[start:]) for start in range(1, len(parts)))
         by_number = numbered.get(number_of(image)) if image.isdecimal() else None
         return whole.get(parts) or ending.get(parts) or next(filter(None, tails), None) or by_number or []
 
-    identified = []
-    for prediction in predictions:
-        fitting = [] if prediction.image is None else about(prediction.image)
-        if len(fitting) > 1 and prediction.question is not None:
-            wording = answer_key(prediction.question, "text")
-            fitting = [example for example in fitting if answer_key(example.question, "text") == wording]
-        if len({example.image for example in fitting}) > 1 or (fitting[1:] and prediction.question is None):
-            raise VQAError(
-                f"The answer for {prediction.image!r} fits {len(fitting)} questions, such as "
-                f"{fitting[0].question_id!r} and {fitting[1].question_id!r}. Give each its question_id, or "
-                "its picture's full name and its question."
-            )
-        # A question that a picture has twice takes the answer twice.
-        identified += [replace(prediction, question_id=e.question_id) for e in fitting] or [prediction]
-    return identified
+    @cached_property
+    def _by_picture(self) -> tuple[dict[Any, list[Example]], ...]:
+        whole, ending, numbered = defaultdict(list), defaultdict(list), defaultdict(list)
+        for example in self.examples:
+            parts = _parts(example.image)
+            whole[parts].append(example)
+            numbered[number_of(parts[-1])].append(example)
+            for start in range(1, len(parts)):
+                ending[parts[start:]].append(example)
+        return whole, ending, numbered
+
+    @cached_property
+    def _wordings(self) -> set[str]:
+        return {_words(example.question) for example in self.examples}
 
 
 def _parts(image: str) -> tuple[str, ...]:
     return tuple(map(stem_of, name_parts(image)))
 
 
+def _words(question: str) -> str:
+    return answer_key(question, "text")
+
+
 def with_letters_as_choices(
     examples: Sequence[Example], predictions: Sequence[Prediction]
 ) -> list[Prediction]:
-    """If most answers to multiple-choice questions are letters that are no choices, letters point at them."""
+    """If most answers to multiple-choice questions are no choices, but letters or positions, they point."""
     choices = {str(example.question_id): example.choices for example in examples if example.choices}
-    choosing = [p for p in predictions if str(p.question_id) in choices and p.answer is not None]
-    pointed = {}
-    for prediction in choosing:
-        offered = choices[str(prediction.question_id)]
-        position = letter_position(str(prediction.answer).strip())
-        if position is not None and position < len(offered):
-            pointed[prediction] = offered[position]
-    if 2 * sum(p.answer not in choices[str(p.question_id)] for p in pointed) <= len(set(choosing)):
-        return list(predictions)
-    log.info("The answers are letters, and were read as the choices that they point at.")
-    return [replace(p, answer=pointed[p]) if p in pointed else p for p in predictions]
+    choosing = {p: choices[str(p.question_id)] for p in predictions if str(p.question_id) in choices}
+    readers: dict[str, Callable[[str, Sequence[str]], int | None]] = {
+        "letters": letter_position,
+        "positions from 0": lambda text, _: number_in(text),
+    }
+    for kind, read in readers.items():
+        pointed = {}
+        for prediction, offered in choosing.items():
+            position = read(str(prediction.answer).strip(), offered)
+            if position is not None and position < len(offered):
+                pointed[prediction] = offered[position]
+        # Numbers may be answers in their own right, or count from 1: all must fit.
+        is_possible = kind == "letters" or len(pointed) == len(choosing)
+        if is_possible and 2 * sum(p.answer not in choosing[p] for p in pointed) > len(choosing):
+            log.info("The answers are %s, and were read as the choices that they point at.", kind)
+            return [replace(p, answer=pointed[p]) if p in pointed else p for p in predictions]
+    return list(predictions)

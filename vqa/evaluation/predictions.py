@@ -1,8 +1,10 @@
 """A system's answers, and the files that hold them."""
 
 import json
+import logging
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,11 @@ from vqa.data.dataset import Task
 from vqa.data.example import QuestionId
 from vqa.data.tables import records
 from vqa.data.tables.cells import is_filled
-from vqa.data.tables.columns import Columns, Picker
+from vqa.data.tables.columns import Columns, Picker, fold_header
 from vqa.data.tables.image_folder import has_picture_suffix
 from vqa.errors import VQAError
+
+log = logging.getLogger(__name__)
 
 # What other systems call each field, best first. `id` and `index` could be anything, so they come last.
 _FIELDS = {
@@ -20,8 +24,11 @@ _FIELDS = {
     "image": ["image", "image_id", "image_name", "img_name", "img_id", "file_name", "image_path"],
     "other_id": ["id", "index"],
     "question": ["question", "prompt"],
-    "answer": ["prediction", "answer", "text"],  # beside a `prediction`, `answer` is the truth
-    **{name: [name] for name in ("candidates", "open_ended", "multiple_choice", "confidence")},
+    # Beside a `prediction`, `answer` is the truth.
+    "answer": ["prediction", "pred", "predicted_answer", "pred_answer", "answer", "text", "direct_answer"],
+    "reply": ["text", "response", "output", "model_answer", "model_output"],
+    "open_ended": ["open_ended", "direct_answer"],
+    **{name: [name] for name in ("candidates", "multiple_choice", "confidence")},
 }
 _TABLE_SUFFIXES = (".csv", ".tsv", *records.WORKBOOK_SUFFIXES, *records.PARQUET_SUFFIXES)
 _ANSWER_TYPES = (str, int, float)  # not bool: `true` could be `yes` or `True`
@@ -36,8 +43,10 @@ class Prediction:
     open_ended: str | None = None  # both forms are given where the question has choices
     multiple_choice: str | None = None
     confidence: float | None = None
-    image: str | None = None  # from a file with no ids, where it also stands in for `question_id`
-    question: str | None = None
+    # What another system's file says of the question. Without an id, the picture stands in for one.
+    image: str | None = field(default=None, compare=False)
+    question: str | None = field(default=None, compare=False)
+    has_id: bool = True
 
     def in_task(self, task: Task) -> "Prediction":
         """With that task's form as its answer, if it was made for the other task."""
@@ -53,7 +62,7 @@ def read_predictions(path: str | Path) -> list[Prediction]:
     picker = Picker(Columns(_FIELDS, required=["answer"]))
     is_table = path.suffix.lower() in _TABLE_SUFFIXES
     predictions = []
-    for place, record in _table_records(path, picker.columns) if is_table else _json_records(path):
+    for place, record in _table_records(path, picker.columns) if is_table else _text_records(path):
         if not isinstance(record, dict):
             raise VQAError(f"{path}, {place}, is not a record. {_FORMATS}")
         fields = picker.pick(tuple(record), list(record.values()))
@@ -61,6 +70,14 @@ def read_predictions(path: str | Path) -> list[Prediction]:
             predictions.append(prediction)
     if not predictions:
         raise VQAError(f"{path} holds no predictions. {_FORMATS}")
+    answer, reply = picker.taken.get("answer"), picker.taken.get("reply")
+    if answer and reply and fold_header(answer) == "answer":
+        log.warning(
+            "%s has %r and %r, and the first is scored. If it is the truth, call the other 'prediction'.",
+            path,
+            answer,
+            reply,
+        )
     return predictions
 
 
@@ -72,7 +89,7 @@ def _table_records(path: Path, columns: Columns) -> Iterator[tuple[str, Any]]:
             yield f"row {record.number}", dict.fromkeys(record.header) | cells
 
 
-def _json_records(path: Path) -> Iterator[tuple[str, Any]]:
+def _text_records(path: Path) -> Iterator[tuple[str, Any]]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -81,10 +98,24 @@ def _json_records(path: Path) -> Iterator[tuple[str, Any]]:
         raise VQAError(f"{path} is not UTF-8 text. Unpack it, or save it as UTF-8.") from error
     # Not splitlines: a string may hold U+2028.
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if path.suffix.lower() == ".txt" and not text.lstrip().startswith(("[", "{")):
+        return _pairs(lines, path)
     if len(lines) > 1 and not text.lstrip().startswith("[") and lines[0][1].strip() != "{":
         return ((f"line {number}", _parse(line, path, first_line=number)) for number, line in lines)
     document = _parse(text, path, first_line=1) if lines else []
     return ((f"record {number}", record) for number, record in enumerate(_listed(document), 1))
+
+
+def _pairs(lines: list[tuple[int, str]], path: Path) -> Iterator[tuple[str, Any]]:
+    """Lines of `ID|ANSWER`, as ImageCLEF takes them, with or without a header."""
+    for number, line in lines:
+        cells = [cell.strip() for cell in re.split(r"[|\t]", line)]
+        if len(cells) != 2:
+            raise VQAError(
+                f"{path}, line {number}, is not an id or a picture, then | or a tab, then the answer."
+            )
+        if number > lines[0][0] or fold_header(cells[1]) not in _FIELDS["answer"]:
+            yield f"line {number}", {"question_id": cells[0], "answer": cells[1] or None}
 
 
 def _listed(document: Any) -> list[Any]:
@@ -114,14 +145,18 @@ def _prediction(record: dict[str, Any], place: str) -> Prediction | None:
     """None where the record declines to answer."""
     source = next((name for name in ("question_id", "image", "other_id") if name in record), "")
     question_id = record.get(source)
-    if isinstance(question_id, float) and question_id.is_integer():  # as data frames write ids
-        question_id = int(question_id)
+    if re.fullmatch(r"[0-9]+\.0", str(question_id)):  # as data frames write ids
+        question_id = int(str(question_id).removesuffix(".0"))
     if isinstance(question_id, bool) or not isinstance(question_id, int | str):
         raise VQAError(f"{place}, has no question_id or image that is a whole number or text. {_FORMATS}")
+    if "answer" not in record and "candidates" not in record and "reply" in record:
+        record["answer"] = record["reply"]
     match record:
         case {"answer": None} | {"candidates": []}:
             return None
-        case {"answer": answer} | {"candidates": [{"answer": answer}, *_]} if type(answer) in _ANSWER_TYPES:
+        case {"answer": [answer] | answer} | {"candidates": [{"answer": answer}, *_]} if (
+            type(answer) in _ANSWER_TYPES
+        ):
             pass
         case _:
             raise VQAError(f"{place}, has no answer that is text or a number. {_FORMATS}")
@@ -130,7 +165,6 @@ def _prediction(record: dict[str, Any], place: str) -> Prediction | None:
         return record[key] if isinstance(record.get(key), kind) else None
 
     forms = optional("open_ended", str), optional("multiple_choice", str)
-    prediction = Prediction(question_id, str(answer), *forms, optional("confidence", float))
-    if source == "image":
-        return replace(prediction, image=str(question_id), question=optional("question", str))
-    return prediction
+    image = str(question_id) if source == "image" else optional("image", str)
+    about = image, optional("question", str), source != "image"
+    return Prediction(question_id, str(answer), *forms, optional("confidence", float), *about)

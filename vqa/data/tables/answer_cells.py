@@ -1,13 +1,13 @@
 """What a row's answer and choices are. Where cells can be read two ways, the whole column decides."""
 
 import re
-import string
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from vqa.data.tables.cells import flattened, is_filled, parse_list, text_of
+from vqa.data.tables.choices import OPTION_COLUMNS, OPTION_LIST, letter_position, number_in, without_labels
 from vqa.data.tables.records import Row
 from vqa.errors import VQAError
 from vqa.metrics.answers import answer_key
@@ -15,14 +15,12 @@ from vqa.metrics.scoring import is_panel
 
 ANSWER_KINDS = ("auto", "text", "alternatives", "set", "index")
 
-# The headers of columns that may each hold one choice.
-OPTION_COLUMNS = {
-    **{f"option:{c}": [c, f"option {c}", f"choice {c}", f"op{c}"] for c in string.ascii_uppercase[:10]},
-    **{f"option:{n}": [f"option {n}", f"choice {n}"] for n in range(11)},
+_POINTING = {  # the ways, other than by its text, in which a cell says which choice is right
+    "letter": "a letter",
+    "index": "a position from 0",
+    "number": "the number in a choice's header",
 }
-
-_LETTER = re.compile(r"\(?([A-Za-z])[).:]?")
-_POSITION = re.compile(r"([0-9]{1,3})(?:\.0)?")
+_LETTERS = re.compile(r"\(?[A-E]\)?")
 _MOST_VOTES = 1000
 
 
@@ -33,12 +31,6 @@ class Answers(NamedTuple):
     choice: str | None
 
 
-def letter_position(text: str) -> int | None:
-    """`B`, `b.` and `(B)` are 1."""
-    letter = _LETTER.fullmatch(text)
-    return string.ascii_uppercase.index(letter[1].upper()) if letter else None
-
-
 class AnswerCells:
     def __init__(self, rows: Sequence[Row], roles: Sequence[str], kind: str, separator: str | None) -> None:
         """`roles` are those that the table has columns for."""
@@ -46,35 +38,40 @@ class AnswerCells:
         self.separator = separator
         self.counts: Counter[str] = Counter()  # of the cells that could have been read another way
         self.choice_columns = [role for role in roles if role.startswith("choices:")]
-        options = [role for role in OPTION_COLUMNS if role in roles]
         has_choices = bool(self.choice_columns) or any(is_filled(row.cells.get("choices")) for row in rows)
-        guessing = not has_choices and ({"option:A", "option:B"} <= {*options} or "option:2" in options)
-        if guessing:
-            self.choice_columns = options
-        has_choice = (has_choices or guessing) and any(is_filled(row.cells.get("choice")) for row in rows)
+        self.guessed = [] if has_choices else _option_columns(roles)
+        self.choice_columns = self.choice_columns or self.guessed
+        has_choices = has_choices or bool(self.guessed)
+        has_choice = has_choices and any(is_filled(row.cells.get("choice")) for row in rows)
         self.pointer = "choice" if has_choice else "answer"  # the role that says which choice is right
-        self.pointing = "text"  # or by "letter", or by "index"
+        self.pointing = "text"  # or one of `_POINTING`
         self.is_ambiguous = False
-        if has_choices or guessing:
-            self._decide(rows, guessing)
+        self.keeps_labels = not self.choice_columns  # as in `B. wood`, where the answer is written so too
+        if has_choices:
+            self._decide(rows)
 
-    def _decide(self, rows: Sequence[Row], guessing: bool) -> None:
+    def _decide(self, rows: Sequence[Row]) -> None:
         pairs = list(self._pointers(rows))
-        among = sum(_key(text) in map(_key, offered) for text, offered in pairs)
-        letters = sum(letter_position(text) is not None for text, _ in pairs)
-        positions = sum(bool(_POSITION.fullmatch(t)) and float(t) <= len(offered) for t, offered in pairs)
+        if self.keeps_labels and not all(_is_among(*pair) for pair in pairs):
+            self.keeps_labels = False
+            pairs = list(self._pointers(rows))
+        letters = sum(letter_position(*pair) is not None for pair in pairs)
+        numbers = [(number_in(text), len(offered)) for text, offered in pairs]
+        are_positions = all(number is not None and number <= count for number, count in numbers)
         is_open = self.kind == "auto" or self.pointer == "choice"
         if self.kind == "index":
             self.pointing = "index"
-        elif among == len(pairs):
-            self.is_ambiguous = is_open and bool(pairs) and positions == len(pairs)
-            if guessing and not pairs and any(is_filled(row.cells.get("answer")) for row in rows):
+        elif all(_is_among(*pair) for pair in pairs):
+            self.is_ambiguous = is_open and bool(pairs) and are_positions
+            if self.guessed and not pairs and any(is_filled(row.cells.get("answer")) for row in rows):
                 self.choice_columns = []
         elif is_open and letters > len(pairs) / 2:
             self.pointing = "letter"
-        elif self.pointer == "choice" and positions == len(pairs):
+        elif is_open and are_positions and self.guessed[:1] == ["option:1"] and all(n for n, _ in numbers):
+            self.pointing = "number"
+        elif self.pointer == "choice" and are_positions:
             self.pointing = "index"
-        elif guessing and not (is_open and positions == len(pairs)):
+        elif self.guessed and not (is_open and are_positions):
             self.choice_columns = []  # columns that merely have such names
 
     def _pointers(self, rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
@@ -107,13 +104,25 @@ class AnswerCells:
             ranked = self._choices_by_votes(choices, answers)
             if self.kind != "alternatives" and is_panel(answers):
                 choice = ranked[0]
+                self.counts["voted"] += 1
+        if len(answers) == 1 and not choices:
+            self.counts["letters" if _LETTERS.fullmatch(answers[0]) else "words"] += 1
         return Answers(_consensus(answers), answers if len(answers) > 1 else (), choices, choice)
 
     def _offered(self, row: Row) -> list[str]:
         """The choices with their gaps, so that a letter or a position counts right."""
-        if self.choice_columns:
-            return [text_of(row.cells.get(role), "choices") for role in self.choice_columns]
-        cell = row.cells.get("choices")
+        if self.choice_columns == [OPTION_LIST]:
+            offered = self._listed(row.cells.get(OPTION_LIST))
+        elif self.choice_columns:
+            texts = (text_of(row.cells.get(role), "choices") for role in self.choice_columns)
+            offered = ["" if text == "nan" else text for text in texts]  # pandas's gap, turned into text
+        else:
+            offered = self._listed(row.cells.get("choices"))
+        if self.guessed and sum(map(bool, offered)) < 2:
+            return []
+        return offered if self.keeps_labels else without_labels(offered)
+
+    def _listed(self, cell: Any) -> list[str]:
         if cell is None:
             return []
         if isinstance(cell, dict):  # {"A": "steel", "B": "wood"}, or {"label": [...], "text": [...]}
@@ -130,13 +139,14 @@ class AnswerCells:
             return None
         if self.pointing == "text":
             return self._choices_by_votes(offered, (text,))[0]
-        if self.pointing == "letter":
-            position = letter_position(text)
-        else:
-            position = int(number[1]) if (number := _POSITION.fullmatch(text)) else None
+        position = letter_position(text, offered) if self.pointing == "letter" else number_in(text)
+        if position is not None and self.pointing == "number":
+            position -= 1
         if position is None or position >= len(offered) or not offered[position]:
-            how = "letter, as the other rows have" if self.pointing == "letter" else "position, from 0,"
-            raise VQAError(f"{text[:60]!r} is not the {how} of one of its {sum(map(bool, offered))} choices.")
+            raise VQAError(
+                f"{text[:60]!r}, read as {_POINTING[self.pointing]} like the other rows, "
+                f"is none of its {sum(map(bool, offered))} choices."
+            )
         return offered[position]
 
     def _choices_by_votes(self, choices: Sequence[str], answers: Sequence[str]) -> list[str]:
@@ -178,10 +188,17 @@ class AnswerCells:
 
     def remarks(self) -> Iterator[str]:
         """Which way was taken, of each two that were open."""
-        if self.pointing == "letter":
-            yield f"The {self.pointer} is a letter, and was read as the choice that it points at."
-        if self.pointing == "index":
-            yield f"The {self.pointer} was read as a position among the choices, from 0."
+        if self.pointing != "text":
+            yield f"The {self.pointer} is {_POINTING[self.pointing]}, and was read as that choice."
+        if self.counts["letters"] > self.counts["words"] and self.kind == "auto":
+            yield (
+                "The answers are letters, and were read as text. If they point at choices, name those with "
+                "data.columns.choices=COLUMN or data.columns.choices=[A,B,C]."
+            )
+        elif self.guessed and not self.choice_columns and self.kind == "auto":
+            yield "Some columns are named like choices, but were not read: the answers do not point at them."
+        if count := self.counts["voted"]:
+            yield f"In {count:,} rows the choice with the most votes is right; or name data.columns.choice."
         if self.is_ambiguous:
             yield f"The {self.pointer} was read as a choice's text; data.answer_kind=index reads a position."
         if count := self.counts["listed"]:
@@ -191,6 +208,18 @@ class AnswerCells:
                 f"Text in brackets was read as one answer in {count:,} rows; "
                 "data.answer_kind=alternatives or set reads it as a list."
             )
+
+
+def _option_columns(roles: Sequence[str]) -> list[str]:
+    """The columns that look as if they held the choices."""
+    single = [role for role in OPTION_COLUMNS if role in roles and role != OPTION_LIST]
+    if {"option:A", "option:B"} <= {*single} or "option:2" in single:
+        return single
+    return [OPTION_LIST] if OPTION_LIST in roles else []
+
+
+def _is_among(text: str, offered: Sequence[str]) -> bool:
+    return _key(text) in map(_key, offered)
 
 
 def _key(text: str) -> str:

@@ -30,7 +30,9 @@ class CellPictures:
         self.folder = cache_dir.expanduser() / "pictures"
 
     def name_of(self, cell: Any) -> str:
-        """`Example.image` for an image cell, which holds a picture or names one."""
+        """`Example.image` for a cell that holds a picture or names one; empty for a null."""
+        if cell is None or cell == []:  # unlike a blank cell, which often means "as above"
+            return ""
         content = _content(cell)
         if isinstance(content, str):
             return content if "://" in content else posixpath.normpath(content.replace("\\", "/"))

@@ -54,12 +54,16 @@ def _group_of(entry: Entry) -> str:
     return entry.group or entry.example.image
 
 
+def _groups(entries: list[Entry]) -> set[str]:
+    return set(map(_group_of, entries)) - {""}  # rows without a picture are left out later
+
+
 def _divide(entries: list[Entry], fraction: float) -> tuple[list[Entry], list[Entry]]:
-    return _part(entries, hold_out(map(_group_of, entries), fraction))
+    return _part(entries, hold_out(_groups(entries), fraction))
 
 
 def _divide_at_fold(entries: list[Entry], fold: int, folds: int) -> tuple[list[Entry], list[Entry]]:
-    groups = set(map(_group_of, entries))
+    groups = _groups(entries)
     # A larger share holds out the same groups and more, so the differences are disjoint.
     up_to_here = groups if fold + 1 == folds else hold_out(groups, (fold + 1) / folds)
     return _part(entries, up_to_here - hold_out(groups, fold / folds))

@@ -146,7 +146,7 @@ def the_one(image: str, files: Sequence[Path]) -> Path:
         if not are_same(files[0], other):
             raise VQAError(
                 f"The image {image!r} could be {files[0]} or {other}, which differ. Write its full name in "
-                "the table, or set data.images to the folder that is meant."
+                "the table, put the table beside its pictures, or set data.images to the right folder."
             )
     return files[0]
 

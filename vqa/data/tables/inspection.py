@@ -10,7 +10,7 @@ from pathlib import Path
 from vqa.files import replacing
 
 LARGE_BYTES = 16 * 2**20
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Inspection:
     overview: str
     warnings: list[str]
     fingerprints: dict[str, str]  # of each split that was asked for
-    unanswered: dict[str, int]  # rows, by split
+    lacking: dict[str, dict[str, int]]  # for each split, how many rows have no `answer` and no `picture`
     is_complete: bool  # whether every picture that is needed was found
 
 

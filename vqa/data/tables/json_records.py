@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from vqa.data.tables.cells import JSON_AS_TEXT
 from vqa.data.tables.columns import Cells, Columns, Record, descend, positions_as_header
+from vqa.data.tables.conversations import turns_of
 from vqa.data.tables.image_folder import has_picture_suffix
 from vqa.data.tables.selection import SPLIT_NAMES
 from vqa.errors import VQAError
@@ -17,8 +18,8 @@ from vqa.errors import VQAError
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 
 
-def json_records(path: Path, text: str, columns: Columns) -> Iterator[Record]:
-    values = _values(path, text)
+def json_records(path: Path, file: TextIO, columns: Columns) -> Iterator[Record]:
+    values = _streamed(path, file)
     first = list(islice(values, 2))
     if len(first) == 1:
         for number, (value, implied) in enumerate(_unwrap(path, first[0][1], columns), 1):
@@ -28,8 +29,19 @@ def json_records(path: Path, text: str, columns: Columns) -> Iterator[Record]:
             yield _record(path, line, value, columns, None)
 
 
-def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
-    line = 1
+def _streamed(path: Path, file: TextIO) -> Iterator[tuple[int, Any]]:
+    """Each value with its line's number. From the first line that is no whole value, all is read at once."""
+    for line, text in enumerate(file, 1):
+        try:
+            values = list(_values(path, text, line))
+        except VQAError:
+            yield from _values(path, text + file.read(), line)
+            return
+        yield from values
+
+
+def _values(path: Path, text: str, first_line: int) -> Iterator[tuple[int, Any]]:
+    line = first_line
     start = end = 0
     try:
         while found := _NOT_SPACE.search(text, end):
@@ -38,9 +50,8 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
             value, end = JSON_AS_TEXT.raw_decode(text, start)
             yield line, value
     except json.JSONDecodeError as error:
-        raise VQAError(
-            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})."
-        ) from None
+        line = first_line + error.lineno - 1
+        raise VQAError(f"{path}, line {line}, column {error.colno}: not valid JSON ({error.msg}).") from None
     except RecursionError:
         raise VQAError(f"{path}, line {line}: the JSON is nested too deeply.") from None
 
@@ -48,6 +59,8 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 def _record(path: Path, number: int, value: Any, columns: Columns, implied: Cells | None) -> Record:
     if isinstance(value, list) and columns.by_position:
         return Record(number, positions_as_header(len(value)), value, typed=True)
+    if turns_of(value):
+        value = {"messages": value}
     if not isinstance(value, dict):
         advice = " For lists, give positions from 0: data.columns.image=0 data.columns.question=1."
         raise VQAError(
@@ -69,6 +82,7 @@ def _unwrap(path: Path, document: Any, columns: Columns) -> Iterator[tuple[Any, 
     if not document or not columns.missing(list(document)):
         return iter([(document, None)])
     lists = {key: value for key, value in document.items() if _is_list_of_objects(value)}
+    lists = _with_file_names(lists)
     sample = list(islice(lists, 100))
     fitting = [key for key in sample if not columns.missing(list(lists[key][0]))]
     asking = [key for key in sample if has("question", lists[key][0])]
@@ -93,6 +107,20 @@ def _unwrap(path: Path, document: Any, columns: Columns) -> Iterator[tuple[Any, 
         largest: Any = max([*lists.values(), *collections], key=len)
         return _keyed(largest) if isinstance(largest, dict) else _unwrap(path, largest, columns)
     return _keyed(document) if len(objects) == len(document) else iter([(document, None)])
+
+
+def _with_file_names(lists: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """In COCO's layout, a record has an `image_id`, and the list `images` has each id's `file_name`."""
+    names = {}
+    for image in lists.get("images", ()):
+        match image:
+            case {"id": str(image_id), "file_name": name}:
+                names[image_id] = name
+    for record in chain.from_iterable(lists.values()) if names else ():
+        match record:
+            case {"image_id": str(image_id)} if image_id in names:
+                record.setdefault("file_name", names[image_id])
+    return lists
 
 
 def _is_list_of_objects(value: Any) -> bool:

@@ -54,10 +54,17 @@ def split_by_folder(image: str) -> str | None:
 
 
 def _split_word(name: str, names: SplitNames) -> str | None:
-    for word in [*sorted(names.given, key=len, reverse=True), *SPLIT_NAMES]:
-        if re.search(rf"(?<![a-z]){re.escape(word)}(?![a-z])", name.casefold()):
-            return word
-    return None
+    """None also for a name with the words of two splits, such as `test_dev`."""
+
+    def has(word: str) -> bool:
+        return re.search(rf"(?<![a-z]){re.escape(word)}(?![a-z])", name.casefold()) is not None
+
+    if given := list(filter(has, names.given)):
+        return max(given, key=len)
+    usual = {SPLIT_NAMES[word]: word for word in filter(has, SPLIT_NAMES)}
+    if not usual and (has("eval") or has("evaluation")):  # as Hugging Face reads them
+        return "test"
+    return next(iter(usual.values())) if len(usual) == 1 else None
 
 
 def _paths(setting: Setting) -> list[Path]:
@@ -83,7 +90,9 @@ def _expanded(path: Path) -> list[Path]:
     metadata = [file for file in tables if file.stem.lower() == "metadata"]
     shards = [file for file in tables if file.suffix.lower() in PARQUET_SUFFIXES]
     named = [file for file in tables if file.stem.lower() in SPLIT_NAMES]
-    if found := metadata or shards or named:
+    in_splits = [file for file in tables if file.parent.name.lower() in SPLIT_NAMES]
+    is_one_each = len(in_splits) == len({file.parent for file in in_splits})
+    if found := metadata or shards or named or (in_splits if is_one_each else []):
         return found
     raise VQAError(
         f"{path} is a folder with no metadata table, Parquet file or table named after a split. "

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
-from vqa.data.tables.cells import is_filled
+from vqa.data.tables.cells import is_filled, parse_list
+from vqa.data.tables.choices import OPTION_LIST
 from vqa.data.tables.columns import Cells, Columns, Picker
+from vqa.data.tables.conversations import exchanges, turns_of
 from vqa.errors import VQAError
 
-_ASKING = ("human", "user")
-_ANSWERING = ("gpt", "assistant", "model", "bot")
-_PICTURE_MARK = re.compile(r"<\|?image(?:[ _]?\d+)?\|?>|(?:Picture \d+: ?)?<img>([^<]*)</img>")
+_PRINTED_LIST = re.compile(r"""\s*\[\s*['"{\[]""")
 
 
 class Unnester:
@@ -19,13 +20,15 @@ class Unnester:
         # Within a list that `data.columns.question` names, the question goes by its usual name.
         names = {**columns.names, "question": [*columns.names["question"], "question"]}
         self.inner = Picker(Columns(names))
+        self._implicit: dict[str, str] = {}  # the roles that no column has
 
     @property
     def taken(self) -> dict[str, str]:
-        return self.inner.taken | self.outer.taken
+        return self._implicit | self.inner.taken | self.outer.taken
 
     def rows(self, header: tuple[str, ...], values: Sequence[Any], implied: Cells) -> list[Cells]:
-        return list(self._expand(implied | self._cells(self.outer, header, values)))
+        self._implicit.update(dict.fromkeys(implied, "key"))
+        return list(self.expand(implied | self._cells(self.outer, header, values)))
 
     def _cells(self, picker: Picker, header: tuple[str, ...], values: Sequence[Any]) -> Cells:
         cells = picker.pick(header, values)
@@ -41,20 +44,27 @@ class Unnester:
         return cells | {"question": []} if any(fields.get(name) == [] for name in lists) else cells
 
     def _holds_questions(self, value: Any) -> bool:
+        if turns_of(value):
+            return True
         if isinstance(value, list):
-            return bool(value) and (_is_conversation(value) or self._holds_questions(value[0]))
+            return bool(value) and self._holds_questions(value[0])
         return isinstance(value, dict) and "question" in self.inner.places(tuple(value))
 
-    def _expand(self, cells: Cells) -> Iterator[Cells]:
-        questions = cells.get("question")
+    def expand(self, cells: Cells) -> Iterator[Cells]:
+        questions = _unprinted(cells.get("question"))
+        if questions is not cells.get("question"):
+            cells = {role: _unprinted(cell) for role, cell in cells.items()}
         if not isinstance(questions, list | dict):
             yield cells
-        elif _is_conversation(questions):
-            given = {role: cell for role, cell in cells.items() if role != "answer" and is_filled(cell)}
-            yield from _numbered([row | given | turn for row, turn in _exchanges(questions)], cells)
+        elif turns_of(questions):
+            rows = exchanges(cells)
+            for role in ("image", "answer"):
+                if role not in self._implicit and any(row[role] for row in rows):
+                    self._implicit[role] = self.taken["question"]
+            yield from _numbered(rows, cells)
         elif isinstance(questions, dict) and self._holds_questions(questions):
             inner = self._cells(self.inner, tuple(questions), list(questions.values()))
-            yield from self._expand(cells | {"question": None} | inner)
+            yield from self.expand(cells | {"question": None} | inner)
         elif isinstance(questions, dict) and not _is_grouping(questions, cells):
             yield cells  # refused where its text is asked for
         else:
@@ -63,7 +73,7 @@ class Unnester:
             if len(keys) > 1 and "answer" not in parallel and is_filled(cells.get("answer")):
                 raise VQAError(f"it has {len(keys)} questions, but not as many answers.")
             parts = ({r: cell[key] if r in parallel else cell for r, cell in cells.items()} for key in keys)
-            yield from _numbered([row for part in parts for row in self._expand(part)], cells)
+            yield from _numbered([row for part in parts for row in self.expand(part)], cells)
 
 
 def _is_grouping(questions: dict[str, Any], cells: Cells) -> bool:
@@ -79,7 +89,7 @@ def _is_parallel(role: str, cell: Any, questions: list[Any] | dict[str, Any]) ->
         return isinstance(cell, dict) and cell.keys() == questions.keys()
     if not isinstance(cell, list) or len(cell) != len(questions):
         return False
-    return role != "choices" or any(isinstance(item, list | dict) for item in cell)
+    return role not in ("choices", OPTION_LIST) or any(isinstance(item, list | dict) for item in cell)
 
 
 def _numbered(rows: list[Cells], record: Cells) -> list[Cells]:
@@ -92,49 +102,9 @@ def _numbered(rows: list[Cells], record: Cells) -> list[Cells]:
     return rows
 
 
-def _turns(item: Any) -> list[tuple[str, Any]]:
-    """Who says what, in the layouts of ShareGPT, of OpenAI and of The Cauldron."""
-    match item:
-        case {"from": str(speaker), "value": said} | {"role": str(speaker), "content": said}:
-            return [(speaker.casefold(), said)]
-        case {"user": asked, "assistant": answered}:
-            return [("user", asked), ("assistant", answered)]
-    return []
-
-
-def _is_conversation(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(map(_turns, value))
-
-
-def _exchanges(conversation: Any) -> Iterator[tuple[Cells, Cells]]:
-    """For each question: the picture that was last shown, if any, and the question with its answer."""
-    shown: Cells = {}
-    exchanges: list[tuple[Cells, Cells]] = []
-    for speaker, said in (turn for item in conversation for turn in _turns(item)):
-        text, pictures = _content(said)
-        if pictures:
-            shown = {"image": pictures}
-        if speaker in _ASKING:
-            if text or not pictures:
-                exchanges.append((shown, {"question": text, "answer": None}))
-        elif speaker in _ANSWERING:
-            if exchanges and exchanges[-1][1]["answer"] is None:
-                exchanges[-1][1]["answer"] = text
-        elif speaker != "system":
-            raise VQAError(f"the speaker {speaker[:40]!r} is none of {', '.join(_ASKING + _ANSWERING)}.")
-    return iter(exchanges)
-
-
-def _content(said: Any) -> tuple[str, list[Any]]:
-    """A turn's text without the marks that stand for pictures, and the pictures that it names."""
-    texts = []
-    pictures = []
-    for part in said if isinstance(said, list) else [said]:
-        if not isinstance(part, dict):
-            part = {"text": part}
-        if part.get("text") is not None:
-            texts.append(str(part["text"]))
-        pictures += [part[key] for key in ("image", "image_url", "url", "path") if part.get(key)][:1]
-    text = " ".join(texts)
-    pictures += filter(None, _PICTURE_MARK.findall(text))
-    return _PICTURE_MARK.sub("", text).strip(), pictures
+def _unprinted(cell: Any) -> Any:
+    """A list of texts or objects that a program has printed into a text cell; any other cell as it is."""
+    with suppress(VQAError):
+        if isinstance(cell, str) and _PRINTED_LIST.match(cell):
+            return parse_list(cell.strip(), "question") or cell
+    return cell

@@ -15,7 +15,7 @@ _ROWS_NAMED = 5
 
 def overview(
     splits: Mapping[str, Sequence[Entry]],
-    unanswered: Mapping[str, Sequence[Entry]],
+    lacking: Mapping[str, Mapping[str, Sequence[Entry]]],
     tables: Sequence[Table],
     scoring: TableScoring,
     task: str,
@@ -29,7 +29,7 @@ def overview(
     lines += dict.fromkeys(f"Columns: {_columns(table.columns)}" for table in tables)
     lines += dict.fromkeys(remark for table in tables for remark in table.remarks)
     lines.append(f"Metric: {_metric([e for part in examples.values() for e in part], scoring, task)}")
-    lines.append(f"Rows left out: {'; '.join(_left_out(unanswered, tables)) or 'none'}")
+    lines.append(f"Rows left out: {'; '.join(_left_out(lacking, tables)) or 'none'}")
     if "train" in examples and "val" in examples:
         seen = {answer_key(str(example.answer), scoring.key) for example in examples["train"]}
         unseen = sum(answer_key(str(example.answer), scoring.key) not in seen for example in examples["val"])
@@ -93,14 +93,14 @@ def _metric(examples: Sequence[Example], scoring: TableScoring, task: str) -> st
     return metric
 
 
-def _left_out(unanswered: Mapping[str, Sequence[Entry]], tables: Sequence[Table]) -> Iterator[str]:
+def _left_out(lacking: Mapping[str, Mapping[str, Sequence[Entry]]], tables: Sequence[Table]) -> Iterator[str]:
     for key, count in sum((table.left_out for table in tables), Counter[str]()).items():
         yield f"{count:,} by {key}"
-    for split, entries in unanswered.items():
-        if entries:
+    for split, parts in lacking.items():
+        for what, entries in parts.items():
             rows = [f"row {entry.row}" for entry in entries[:_ROWS_NAMED]]
             more = ", ..." * (len(entries) > _ROWS_NAMED)
-            yield f"{len(entries):,} with no answer in {split} ({', '.join(rows)}{more})"
+            yield f"{len(entries):,} with no {what} in {split} ({', '.join(rows)}{more})"
 
 
 def _row(example: Example) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -9,7 +10,10 @@ from pathlib import Path
 
 from vqa.data.tables.cell_pictures import CellPictures, is_in_cell
 from vqa.data.tables.image_folder import ImageFolder, are_same, is_foreign, name_parts, the_one
+from vqa.data.tables.selection import SPLIT_NAMES
 from vqa.errors import VQAError
+
+_TRAIN = re.compile(r"(?<![a-z])train(?:ing)?(?![a-z])", re.IGNORECASE)
 
 
 class Pictures:
@@ -53,13 +57,18 @@ class Pictures:
             return {}
         here = ImageFolder(folder)
         is_among_images = self.images is not None and _is_within(folder, self.root)
+        others = [other for other in table_folders if not _is_within(folder, other)]
+        # If `images` is in another table's folder, this table's pictures may lie as deep in its own.
+        is_parallel = any(_is_within(self.root, other) for other in others) and not _is_within(
+            self.root, folder
+        )
+        is_searched = self.images is not None and (is_among_images or is_parallel)
         own = {
-            image: self._beside(here, image) or (here.below(image) if is_among_images else [])
+            image: self._beside(here, image) or (here.below(image) if is_searched else [])
             for image in images
             if not is_in_cell(image)
         }
         has_own = any(own.values())
-        others = [other for other in table_folders if not _is_within(folder, other)]
         start = Path(os.path.relpath(folder.resolve(), self.root.resolve()))
         names = {}
         for image, files in own.items():
@@ -103,6 +112,14 @@ class Pictures:
                 )
         return not missing
 
+    def check_namesakes(self, split: str, images: Iterable[str]) -> None:
+        """Refuses these training pictures if a folder named after the split has others of their names."""
+        folders = [ImageFolder(folder) for folder in _folders_of(split, self.root)]
+        for image in sorted(images) if folders else ():
+            taken = self.find(image)
+            if os.path.isfile(taken):  # noqa: PTH113
+                the_one(image, [taken, *(file for folder in folders for file in folder.at(image))])
+
     def passed_over(self, images: Iterable[str]) -> str | None:
         """A warning, if the main table has other files beside it under the names of those in `images`."""
         for image in images if self.images else ():
@@ -122,6 +139,18 @@ class Pictures:
                 with suppress(OSError), self.find(image).open("rb") as file:
                     by_digest[hashlib.file_digest(file, "sha256").digest()].append(image)
         return [names for names in by_digest.values() if len(names) > 1]
+
+
+def _folders_of(split: str, root: Path) -> set[Path]:
+    """The folders named after the split: in `root`, or where its path has `train`."""
+    parts = root.absolute().parts
+    folders = set()
+    for word in (word for word, meaning in SPLIT_NAMES.items() if meaning == split):
+        for spelling in (word, word.capitalize()):
+            folders.add(root / spelling)
+            for i, part in enumerate(parts):
+                folders.add(Path(*parts[:i], _TRAIN.sub(spelling, part), *parts[i + 1 :]))
+    return {folder for folder in folders - {root.absolute()} if os.path.isdir(folder)}  # noqa: PTH112
 
 
 def _is_within(path: Path, folder: Path) -> bool:

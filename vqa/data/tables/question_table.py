@@ -8,18 +8,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vqa.data.example import Example, QuestionId
-from vqa.data.tables.answer_cells import ANSWER_KINDS, OPTION_COLUMNS, AnswerCells
+from vqa.data.tables.answer_cells import ANSWER_KINDS, AnswerCells
 from vqa.data.tables.cell_pictures import CellPictures
-from vqa.data.tables.cells import is_filled, required_text, text_of
+from vqa.data.tables.cells import flattened, is_filled, required_text, text_of
+from vqa.data.tables.choices import OPTION_COLUMNS
 from vqa.data.tables.columns import Cells, Columns
-from vqa.data.tables.records import Row, RowReader, row_error
+from vqa.data.tables.records import Row, row_error, row_readers
 from vqa.data.tables.selection import Filter, SplitNames
 from vqa.errors import VQAError
 from vqa.text import MAX_WORDS, tokenize
 
 ROLES = ("image", "question", "answer", "split", "group", "question_id", "type", "choices", "choice")
 
-_USUAL_NAMES = {"image": ["image", "file_name", "images"], "answer": ["answer", "answers"]}
+_USUAL_NAMES = {"image": ["image", "file_name", "images", "image_file_name"], "answer": ["answer", "answers"]}
 _MAY_BE_SEVERAL = ("type", "choices")
 _INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
 
@@ -124,8 +125,8 @@ class TableFormat:
         """Each with its position, which `data.where` does not change. A picture in a cell is not kept."""
         row_filter = Filter(self.where)
         position = 0
-        for path in paths:
-            reader = RowReader(path, self.columns(strict), self.encoding, self.sheet)
+        for reader in row_readers(paths, self.columns(strict), self.encoding, self.sheet):
+            path = reader.path
             for row in reader:
                 columns = [name for name in row_filter.wanted if strict or f"where:{name}" in reader.taken]
                 try:
@@ -194,7 +195,7 @@ class _Examples:
         answer, answers, choices, choice = self.answer_cells.read(row)
         return Example(
             question_id=self._question_id(cells) if self.has_id else position,
-            image=required_text(cells.get("image"), "image"),
+            image=cells["image"] if "image" in cells else required_text(None, "image"),
             question=question,
             answer=answer,
             answers=answers,
@@ -206,7 +207,7 @@ class _Examples:
         )
 
     def _type(self, cells: Cells, role: str) -> str | None:
-        label = text_of(cells.get(role), "type")
+        label = ", ".join(text_of(item, "type") for item in flattened(cells.get(role)))
         return self._spellings.setdefault((role, label.casefold()), label) or None
 
     def _question_id(self, cells: Cells) -> QuestionId:

@@ -1,8 +1,8 @@
 """A file of any format into rows of cells by role."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vqa.data.tables.cells import is_filled
 from vqa.data.tables.columns import Cells, Columns, Record, fold_header
@@ -71,7 +71,7 @@ def _text_records(path: Path, columns: Columns, encoding: str) -> Iterator[Recor
     with file:
         try:
             if path.suffix.lower() in JSON_SUFFIXES:
-                yield from json_records(path, file.read(), columns)
+                yield from json_records(path, file, columns)
             else:
                 yield from delimited_records(path, file, columns)
         except UnicodeError as error:
@@ -81,18 +81,59 @@ def _text_records(path: Path, columns: Columns, encoding: str) -> Iterator[Recor
             ) from None
 
 
+def row_readers(
+    paths: Sequence[Path], columns: Columns, encoding: str, sheet: str | None
+) -> list["RowReader"]:
+    """One for each file, unless two hold the questions and the annotations, as VQA and OK-VQA keep them."""
+    if len(paths) == 2 and all(path.suffix.lower() in JSON_SUFFIXES for path in paths):
+        for questions, other in (paths, paths[::-1]):
+            if annotations := _annotations(other, columns, encoding):
+                return [RowReader(questions, columns, encoding, sheet, annotations)]
+    return [RowReader(path, columns, encoding, sheet, {}) for path in paths]
+
+
+def _annotations(path: Path, columns: Columns, encoding: str) -> dict[str, dict[str, Any]]:
+    """The fields of each question id; empty unless the file has answers without their questions."""
+    annotations = {}
+    for record in read_records(path, columns, encoding):
+        if not annotations:
+            roles = columns.locate(record.header)
+            if "question" in roles or "answer" not in roles or "question_id" not in record.header:
+                return {}
+        if _id_of(record) in annotations:
+            raise row_error(path, record.number, f"question_id {_id_of(record)} has an annotation already.")
+        annotations[_id_of(record)] = dict(zip(record.header, record.values, strict=True))
+    return annotations
+
+
+def _id_of(record: Record) -> str:
+    return str(dict(zip(record.header, record.values, strict=True)).get("question_id"))
+
+
 class RowReader:
     """The rows of one file that hold anything. Once they are read, `taken` has each role's column."""
 
     def __init__(
-        self, path: Path, columns: Columns, encoding: str = "utf-8", sheet: str | None = None
+        self,
+        path: Path,
+        columns: Columns,
+        encoding: str,
+        sheet: str | None,
+        annotations: Mapping[str, dict[str, Any]],
     ) -> None:
         self.path = path
         self.columns = columns
-        self.taken: dict[str, str] = {}
+        self._annotations = annotations
+        self._is_typed = path.suffix.lower() in JSON_SUFFIXES + PARQUET_SUFFIXES
         self._records = read_records(path, columns, encoding, sheet)
         self._unnester = Unnester(columns)
         self._header: dict[str, None] = {}  # for the message about a missing column
+
+    @property
+    def taken(self) -> dict[str, str]:
+        """In the order of the roles, which is that of the choices."""
+        found = self._unnester.taken
+        return {role: found[role] for role in self.columns.names if role in found}
 
     def __iter__(self) -> Iterator[Row]:
         for count, record in enumerate(self._records):
@@ -115,10 +156,12 @@ class RowReader:
     def _typed_rows(self, record: Record) -> list[Cells]:
         if not any(map(is_filled, record.values)):
             return []
-        rows = self._unnester.rows(record.header, record.values, record.implied or {})
-        for cells in rows:
-            self.taken.update({role: role for role in cells.keys() - self.taken.keys()})
-        return rows
+        header, values = record.header, record.values
+        if self._annotations:
+            fields = dict(zip(header, values, strict=True))
+            fields = self._annotations.get(_id_of(record), {}) | fields
+            header, values = tuple(fields), list(fields.values())
+        return self._unnester.rows(header, values, record.implied or {})
 
     def _flat_rows(self, record: Record) -> list[Cells]:
         picker = self._unnester.outer
@@ -131,15 +174,18 @@ class RowReader:
             is_title = not question and sum(map(is_filled, record.values)) == 1 and record.number < 4
             if self.columns.by_position and (is_title or fold_header(question) == "question"):
                 return []
-        return [cells] if any(cell.strip() for role, cell in cells.items() if ":" not in role) else []
+        if not any(cell.strip() for role, cell in cells.items() if ":" not in role):
+            return []
+        return list(self._unnester.expand(cells))
 
     def _require(self, *roles: str) -> None:
-        self.taken |= self._unnester.taken
         for role in roles:
             if role in self.columns.required and role not in self.taken:
                 present = ", ".join([repr(name[:40]) for name in self._header if name.strip()][:30]) or "none"
                 key = role.partition(":")[0]
                 usage = "data.where.COLUMN=VALUE" if key == "where" else f"data.columns.{key}=NAME"
+                if not self._is_typed and key != "where":
+                    usage += ", or with its position from 0 if there is no header"
                 raise MissingColumnError(
                     f"{self.path} has no column {self.columns.names[role][0]!r}. Its columns: {present}. "
                     f"Name one with {usage}.",

@@ -11,6 +11,7 @@ from typing import Any
 
 from vqa.data.tables.cell_pictures import holds_picture
 from vqa.data.tables.columns import Columns, fold_header
+from vqa.data.tables.conversations import turns_of
 from vqa.data.tables.image_folder import has_picture_suffix
 from vqa.data.tables.question_table import TableFormat
 from vqa.data.tables.records import read_records
@@ -70,7 +71,7 @@ def _sample(path: Path, table: TableFormat, columns: Columns) -> dict[str, list[
 def _leaves(record: dict[str, Any], depth: int = 3) -> Iterator[tuple[str, Any]]:
     for name, cell in record.items():
         first = cell[0] if isinstance(cell, list) and cell else cell
-        if isinstance(first, dict) and depth and not holds_picture(first):
+        if isinstance(first, dict) and depth and not holds_picture(first) and not turns_of(cell):
             yield from ((f"{name}.{inner}", value) for inner, value in _leaves(first, depth - 1))
         else:
             yield name, first
@@ -92,8 +93,9 @@ def _likeliest(
     best = max(fields, key=lambda name: (by_content(name), by_name(name), -len(name)), default=None)
     if best is not None and (by_content(best) or by_name(best)):
         return best
-    if fields and role != "question" and (len(fields) == 1 or all(map(str.isdecimal, fields))):
-        return list(fields)[0 if role == "image" else -1]
+    rest = [name for name in fields if role == "image" or not fold_header(name).endswith(("id", "index"))]
+    if rest and role != "question" and (len(rest) == 1 or all(map(str.isdecimal, rest))):
+        return rest[0 if role == "image" else -1]
     return None
 
 
