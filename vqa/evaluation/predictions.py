@@ -99,23 +99,25 @@ def _text_records(path: Path) -> Iterator[tuple[str, Any]]:
     # Not splitlines: a string may hold U+2028.
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if path.suffix.lower() == ".txt" and not text.lstrip().startswith(("[", "{")):
-        return _pairs(lines, path)
+        return _pairs(path)
     if len(lines) > 1 and not text.lstrip().startswith("[") and lines[0][1].strip() != "{":
         return ((f"line {number}", _parse(line, path, first_line=number)) for number, line in lines)
     document = _parse(text, path, first_line=1) if lines else []
     return ((f"record {number}", record) for number, record in enumerate(_listed(document), 1))
 
 
-def _pairs(lines: list[tuple[int, str]], path: Path) -> Iterator[tuple[str, Any]]:
+def _pairs(path: Path) -> Iterator[tuple[str, Any]]:
     """Lines of `ID|ANSWER`, as ImageCLEF takes them, with or without a header."""
-    for number, line in lines:
-        cells = [cell.strip() for cell in re.split(r"[|\t]", line)]
-        if len(cells) != 2:
+    by_position = Columns({"image": ["0"], "question": ["1"]}, required=["image", "question"])
+    rows = (row for row in records.read_records(path, by_position) if any(map(is_filled, row.values)))
+    for count, row in enumerate(rows):
+        name, answer, *others = (cell.strip() for cell in [*row.values, ""])
+        if any(others):
             raise VQAError(
-                f"{path}, line {number}, is not an id or a picture, then | or a tab, then the answer."
+                f"{path}, row {row.number}, has more than an id and an answer. Give it a header, as .csv."
             )
-        if number > lines[0][0] or fold_header(cells[1]) not in _FIELDS["answer"]:
-            yield f"line {number}", {"question_id": cells[0], "answer": cells[1] or None}
+        if count or fold_header(answer) not in _FIELDS["answer"]:
+            yield f"row {row.number}", {"question_id": name, "answer": answer or None}
 
 
 def _listed(document: Any) -> list[Any]:

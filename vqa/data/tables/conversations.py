@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from vqa.data.tables.columns import Cells
+from vqa.data.tables.columns import Cells, fold_header
 from vqa.errors import VQAError
 
 _ASKING = ("human", "user")
@@ -27,7 +27,7 @@ def _turns(item: Any) -> list[tuple[str, Any]]:
         case {"user": asked, "assistant": answered}:
             return [("user", asked), ("assistant", answered)]
         case {"from": str(speaker)} | {"role": str(speaker)} | {"speaker": str(speaker)}:
-            return [(speaker.casefold(), item[key]) for key in ("value", "content", "text") if key in item][
+            return [(fold_header(speaker), item[key]) for key in ("value", "content", "text") if key in item][
                 :1
             ]
     return []
