@@ -23,6 +23,12 @@ NUMBERED = [f"pictures/YARD_set2020_{number:012}.png" for number in (7, 42)]
 SAME_NAMES = ["train/a.png", "train/b.png", "test/a.png", "test/b.png"]
 
 
+def opened(folder, keys):
+    with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+        settings = OmegaConf.to_container(compose("data/custom", as_hydra_overrides(keys, [])).data)
+    return open_dataset(settings, folder, cache_dir=folder / "cache")
+
+
 @pytest.fixture
 def case(tmp_path, monkeypatch, caplog):
     """Opens a case's data set with the keys as they are typed."""
@@ -34,10 +40,7 @@ def case(tmp_path, monkeypatch, caplog):
         for shade, path in enumerate(map(Path, pictures)):
             path.parent.mkdir(parents=True, exist_ok=True)
             Image.new("L", (8, 8), shade).save(path)
-        overrides = as_hydra_overrides([f"data.{key}" for key in ["val_fraction=0", *keys.split()]], [])
-        with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            settings = OmegaConf.to_container(compose("data/custom", overrides).data)
-        dataset = open_dataset(settings, tmp_path, cache_dir=tmp_path / "cache")
+        dataset = opened(tmp_path, [f"data.{key}" for key in ["val_fraction=0", *keys.split()]])
         dataset.require(dataset.splits, images=bool(pictures) or "columns" not in keys, download=False)
         return dataset
 

@@ -3,6 +3,8 @@ import sys
 import numpy as np
 import pytest
 
+from tests import support
+from vqa import Answerer
 from vqa.errors import VQAError
 from vqa.features.images import open_image
 
@@ -50,3 +52,13 @@ def test_a_huge_or_cut_file_and_a_missing_pydicom_are_named(tmp_path, monkeypatc
     monkeypatch.setitem(sys.modules, "pydicom", None)
     with pytest.raises(VQAError, match=r"pip install.*pydicom"):
         open_image(path)
+
+
+@pytest.mark.slow
+def test_a_model_sees_the_scan_as_it_is_displayed(tmp_path, shapes):
+    run = support.train(tmp_path / "run", "model=san", *shapes)
+    answerer = Answerer.load(run / "checkpoints/best.ckpt")
+    pixels = np.random.default_rng(0).integers(1000, 1080, (32, 32), dtype=np.uint16)
+    scans = [saved(tmp_path / name, pixels, name, **CT) for name in ("MONOCHROME2", "MONOCHROME1")]
+    plain, negative, displayed = (answerer.ask(i, "Is it red?").top for i in (*scans, open_image(scans[0])))
+    assert plain == displayed != negative

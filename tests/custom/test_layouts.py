@@ -430,16 +430,23 @@ def test_choices(tmp_path, row, keys, answer, choices):
         ("a.json", [{"image": i, "question": q, "label": a} for i, q, a in ROWS]),
         ("a.json", {f"q{n}": {"photo": i, "question": q, "answer": a} for n, (i, q, a) in enumerate(ROWS)}),
         ("a.txt", "\n".join(map("|".join, ROWS))),
+        (
+            "a.csv",
+            "id,image,chat\n"
+            + "".join(f'1,{i},"{pairs(g, "user", "assistant")}"\n' for i, g in GROUPS.items()),
+        ),
+        ("a.json", [{"image": i, "question": q, "choices": ["x", a], "correct_idx": 1} for i, q, a in ROWS]),
     ],
 )
 def test_the_suggested_command_works(tmp_path, monkeypatch, name, content):
     path = saved(tmp_path / name, content)
-    monkeypatch.setattr(sys, "argv", ["train.py", "data=custom", f"data.train={path}", "seed=1"])
+    typed = ["data=custom", f"data.train={path}", "data.images=my pictures", "seed=1"]
+    monkeypatch.setattr(sys, "argv", ["train.py", *as_hydra_overrides(typed, [])])
     with pytest.raises(VQAError) as refusal:
         CustomDataset(tmp_path, train=path, val_fraction=0).read("train")
     command = shlex.split(str(refusal.value).splitlines()[-1])
-    assert command[:5] == ["python", *sys.argv]
-    columns = dict(word.removeprefix("data.columns.").split("=") for word in command[5:])
+    assert command[:6] == ["python", "train.py", *typed]
+    columns = dict(word.removeprefix("data.columns.").split("=") for word in command[6:])
     assert triples(CustomDataset(tmp_path, train=path, columns=columns, val_fraction=0).read("train")) == ROWS
 
 

@@ -72,7 +72,7 @@ def test_vqa_med(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "sizes", "accuracy"),
-    [("slake", [4918, 1053, 1061], 53.6), ("vqa_med", [12792, 2000, 500], 38.2)],
+    [("slake", [4918, 1053, 1061], 53.25), ("vqa_med", [12792, 2000, 500], 38.4)],
 )
 def test_the_real_files(shared, name, sizes, accuracy):
     dataset = build(name, shared / "data" / "full")
@@ -83,4 +83,4 @@ def test_the_real_files(shared, name, sizes, accuracy):
         given[example.question.lower()][example.answer.lower()] += 1
     counts = [given[example.question.lower()] for example in dataset.read("test")]
     commonest = [count.most_common(1)[0][0] if count else None for count in counts]
-    assert summary(dataset, commonest)["accuracy"] == pytest.approx(accuracy, abs=0.5)
+    assert summary(dataset, commonest)["accuracy"] == pytest.approx(accuracy, abs=0.01)

@@ -163,7 +163,10 @@ class AnswerCells:
     def _answers(self, row: Row) -> tuple[str, ...]:
         cell = row.cells.get("answer")
         if not isinstance(cell, list | dict):
-            cell = self._split(text_of(cell, "answer"), row.typed)
+            text = text_of(cell, "answer")
+            if not self.separator and not text.startswith("["):  # nearly every cell
+                return (text,) if text else ()
+            cell = self._split(text, row.typed)
         items = (answer for item in flattened(cell) for answer in _voted(_unwrapped(item)))
         answers = tuple(text for item in items if (text := text_of(item, "answer")))
         if self.kind == "set" and answers:

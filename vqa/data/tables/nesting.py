@@ -104,7 +104,7 @@ def _numbered(rows: list[Cells], record: Cells) -> list[Cells]:
 
 def _unprinted(cell: Any) -> Any:
     """A list of texts or objects that a program has printed into a text cell; any other cell as it is."""
-    with suppress(VQAError):
-        if isinstance(cell, str) and _PRINTED_LIST.match(cell):
+    if isinstance(cell, str) and _PRINTED_LIST.match(cell):
+        with suppress(VQAError):
             return parse_list(cell.strip(), "question") or cell
     return cell

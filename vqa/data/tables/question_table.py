@@ -207,7 +207,9 @@ class _Examples:
         )
 
     def _type(self, cells: Cells, role: str) -> str | None:
-        label = ", ".join(text_of(item, "type") for item in flattened(cells.get(role)))
+        if role not in cells:
+            return None
+        label = ", ".join(text_of(item, "type") for item in flattened(cells[role]))
         return self._spellings.setdefault((role, label.casefold()), label) or None
 
     def _question_id(self, cells: Cells) -> QuestionId:

@@ -176,7 +176,7 @@ class RowReader:
                 return []
         if not any(cell.strip() for role, cell in cells.items() if ":" not in role):
             return []
-        return list(self._unnester.expand(cells))
+        return list(self._unnester.expand(cells)) if "[" in question else [cells]
 
     def _require(self, *roles: str) -> None:
         for role in roles:

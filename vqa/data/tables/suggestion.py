@@ -1,5 +1,6 @@
 """For a table that lacks a column: which columns were probably meant, and the command that names them."""
 
+import re
 import shlex
 import sys
 from collections import defaultdict
@@ -19,11 +20,12 @@ from vqa.errors import VQAError
 
 # Parts of headers, the likeliest first.
 _WORDS = {
-    "question": ("question", "query", "prompt", "ask", "conversation", "message", "sent", "text"),
+    "question": ("question", "query", "prompt", "ask", "conversation", "message", "chat", "sent", "text"),
     "image": ("image", "img", "photo", "picture", "file", "figure", "scan", "chart", "path", "url"),
     "answer": ("answer", "label", "response", "target", "truth", "output", "ans"),
 }
 _SAMPLE = 20  # records
+_HYDRA_QUOTES = re.compile(r"='([^'\\]*)'$")  # the command line added them, and will again
 
 
 def guess_columns(path: Path, table: TableFormat) -> dict[str, str]:
@@ -35,9 +37,14 @@ def guess_columns(path: Path, table: TableFormat) -> dict[str, str]:
         fields = {str(position): [name, *cells] for position, (name, cells) in enumerate(fields.items())}
         found = {}
     free = {name: cells for name, cells in fields.items() if name.strip()}
-    for role in found.keys() & _WORDS.keys():
+    for role in found.keys() & {*_WORDS, "choices"}:
         free.pop(list(fields)[found[role][0].position], None)
     guessed = {}
+    if "choices" in found and "choice" not in found:
+        right = [name for name in free if fold_header(name).startswith(("correct", "right"))]
+        if right:
+            guessed["choice"] = right[0]
+            del free[right[0]]
     for role, looks_right in (("question", _is_question), ("image", _is_picture), ("answer", None)):
         if role not in found and (name := _likeliest(role, free, looks_right)):
             guessed[role] = name
@@ -53,7 +60,8 @@ def command_with(columns: Mapping[str, str]) -> str:
         words = []
     else:
         words = ["python", program] if program.endswith(".py") else [Path(program).name]
-        words += [argument for argument in arguments if argument.lstrip("+").partition("=")[0] not in keys]
+        kept = (argument for argument in arguments if argument.lstrip("+").partition("=")[0] not in keys)
+        words += [_HYDRA_QUOTES.sub(r"=\1", argument) for argument in kept]
     return shlex.join([*words, *(f"{key}={name}" for key, name in keys.items())])
 
 
