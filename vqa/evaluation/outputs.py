@@ -92,8 +92,11 @@ def _training_counts(dataset: Dataset) -> Counter[str] | None:
     """None where only the scored split is on disk."""
     if "train" not in dataset.splits or not all(path.is_file() for path in dataset.files("train")):
         return None
-    answers = (example.answer for example in dataset.read("train"))
-    return Counter(answer for answer in answers if answer is not None)
+    try:
+        return Counter(example.answer for example in dataset.read("train") if example.answer is not None)
+    except VQAError as error:  # as when data.where chooses rows that only the scored split has
+        log.warning("The scores by frequency in training are left out. %s", error)
+        return None
 
 
 def _rows(
