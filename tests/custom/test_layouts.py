@@ -232,6 +232,13 @@ def test_a_picture_in_a_cell_is_known_by_its_content(tmp_path):
     assert [e.question_id for e in examples] == list(range(6))
 
 
+def test_a_cell_may_name_the_row_that_holds_its_picture(tmp_path):
+    cells = {7: base64.b64encode(png(1)).decode(), 8: base64.b64encode(png(2)).decode(), 1007: "7"}
+    rows = [FLAT[0] | {"index": index, "image": cell} for index, cell in cells.items()]
+    first, second, third = read_examples(write_table(tmp_path / "a.tsv", rows))
+    assert first.image == third.image != second.image
+
+
 @pytest.mark.parametrize("setting", ["hub", "hub/data/*.parquet"])
 def test_shards_go_to_the_split_in_their_name(tmp_path, setting):
     for name, rows in {

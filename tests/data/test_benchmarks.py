@@ -139,6 +139,7 @@ def test_daquar_images_may_be_png_or_jpeg(tmp_path, suffix):
     assert build("daquar", tmp_path).image_path("daquar/image3") == path
 
 
+@pytest.mark.slow
 def test_easy_vqa_keeps_its_two_image_zeros_apart(tmp_path):
     dataset = build("easy_vqa", tmp_path, train_on="train+val")
     train, test = dataset.read("train"), dataset.read("test")

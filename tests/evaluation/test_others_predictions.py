@@ -57,6 +57,15 @@ def test_answers_that_would_go_to_the_wrong_question_are_refused(tmp_path, recor
         scores(tmp_path, "a.json", records)
 
 
+def test_a_filter_may_leave_no_training_row(tmp_path):
+    tables = {
+        "train": write_table(tmp_path / "a.csv", FLAT[:2]),
+        "test": write_table(tmp_path / "b.csv", FLAT),
+    }
+    dataset = CustomDataset(tmp_path, **tables, where={"image": "b.png"})
+    assert score_file(tmp_path, dataset, "test", saved(tmp_path / "a.json", {2: "a cup"})).per_question == [1]
+
+
 def test_a_second_field_that_may_be_the_answer_is_named(tmp_path, caplog):
     assert scores(tmp_path, "a.json", [{"id": 0, "answer": "no", "response": "yes"}]) == [1, 0, 0]
     assert "has 'answer' and 'response', and the first is scored" in caplog.text

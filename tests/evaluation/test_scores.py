@@ -48,6 +48,7 @@ def test_frequency_bands():
     assert list(map(frequency_band, [0, 1, 20, 21, 100, 101])) == bands
 
 
+@pytest.mark.slow
 def test_wups_stands_beside_accuracy(with_wordnet):
     examples = [example(0, "bed, lamp"), example(1, "chair"), example(2, "wardrobe")]
     summary = score(dataset("wups"), examples, predict("lamp, bed", "ottoman", "bookshelf")).summary

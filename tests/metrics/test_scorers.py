@@ -30,6 +30,7 @@ def test_vqa_accuracy_equals_the_official_scorer():
     assert ours == pytest.approx([case["accuracy"] for case in cases], abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threshold", [0.9, 0.0])
 def test_wups_equals_the_official_scorer(with_wordnet, threshold):
     cases = golden("wups.jsonl")
@@ -38,6 +39,7 @@ def test_wups_equals_the_official_scorer(with_wordnet, threshold):
     assert ours == pytest.approx([case[f"wups_{threshold}"] for case in cases], abs=1e-9)
 
 
+@pytest.mark.slow
 def test_wups_is_the_smaller_of_nltks_two_directions(with_wordnet):
     def nltk_value(first, second):
         senses = itertools.product(*(wordnet.load().synsets(word, "n") for word in (first, second)))

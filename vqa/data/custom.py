@@ -114,8 +114,9 @@ class CustomDataset(Dataset):
                 "test": self._holds_out_test and len(self._main_files) == 1,
             }
             for split in certain.keys() - offered:
-                if certain[split] or (all(map(Path.is_file, self._files["train"])) and self._divided[split]):
-                    offered.add(split)
+                with suppress(VQAError):  # the table's faults are reported by a run that uses it
+                    if certain[split] or self._divided[split]:
+                        offered.add(split)
         return tuple(split for split in SPLITS if split in offered)
 
     def files(self, split: str) -> list[Path]:

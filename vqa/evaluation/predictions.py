@@ -166,7 +166,13 @@ def _prediction(record: dict[str, Any], place: str) -> Prediction | None:
     def optional(key: str, kind: type) -> Any:
         return record[key] if isinstance(record.get(key), kind) else None
 
-    forms = optional("open_ended", str), optional("multiple_choice", str)
-    image = str(question_id) if source == "image" else optional("image", str)
-    about = image, optional("question", str), source != "image"
-    return Prediction(question_id, str(answer), *forms, optional("confidence", float), *about)
+    return Prediction(
+        question_id,
+        str(answer),
+        open_ended=optional("open_ended", str),
+        multiple_choice=optional("multiple_choice", str),
+        confidence=optional("confidence", float),
+        image=str(question_id) if source == "image" else optional("image", str),
+        question=optional("question", str),
+        has_id=source != "image",
+    )

@@ -64,7 +64,7 @@ class Columns:
         return dict(found)
 
     def missing(self, header: Sequence[str]) -> list[str]:
-        found = self.locate(header)
+        found = Columns({role: self.names[role] for role in self.required}).locate(header)
         return [role for role in self.required if role not in found]
 
     def find_header(self, top: Sequence[Sequence[str]]) -> Header:
@@ -105,7 +105,7 @@ class Picker:
         if header not in self._layouts:
             found = self.columns.locate(header)
             for role, (first, *others) in found.items():
-                if others and others[0].name == first.name and not role.startswith("option:"):
+                if others and others[0].name == first.name and not role.startswith(("option:", "optional:")):
                     raise VQAError(
                         f"it has more than one column {header[first.position]!r}. Rename all but one."
                     )

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vqa.data.example import Example, QuestionId
 from vqa.data.tables.answer_cells import ANSWER_KINDS, AnswerCells
-from vqa.data.tables.cell_pictures import CellPictures
+from vqa.data.tables.cell_pictures import CellPictures, is_in_cell
 from vqa.data.tables.cells import flattened, is_filled, required_text, text_of
 from vqa.data.tables.choices import OPTION_COLUMNS
 from vqa.data.tables.columns import Cells, Columns
@@ -21,6 +21,7 @@ from vqa.text import MAX_WORDS, tokenize
 ROLES = ("image", "question", "answer", "split", "group", "question_id", "type", "choices", "choice")
 
 _USUAL_NAMES = {"image": ["image", "file_name", "images", "image_file_name"], "answer": ["answer", "answers"]}
+_INDEX = "optional:index"
 _MAY_BE_SEVERAL = ("type", "choices")
 _INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
 
@@ -89,7 +90,7 @@ class TableFormat:
         }
         conditions = Filter(self.where).roles
         required = ["image", "question", *([*single, *several, *conditions] if strict else ())]
-        return Columns(names | several | conditions | OPTION_COLUMNS, required)
+        return Columns(names | several | conditions | OPTION_COLUMNS | {_INDEX: ["index"]}, required)
 
     def read(
         self, paths: Sequence[Path], pictures: CellPictures, *, strict: bool = True, divided: bool = False
@@ -97,6 +98,7 @@ class TableFormat:
         """The files as one table. Splits and groups are read only for one that is to be `divided`."""
         table = Table()
         rows = dict(self._kept_rows(paths, pictures, strict, table))
+        _share_pictures(rows.values())
         answer_cells = AnswerCells(list(rows.values()), list(table.columns), self.answer_kind, self.separator)
         examples = _Examples(list(rows.values()), table.columns, answer_cells)
         # A template's column that nobody filled in is no column.
@@ -174,6 +176,18 @@ class TableFormat:
             told = [f"{value[:40]!r} is {split or 'left out'}" for value, split in meanings.items()]
             table.remarks.append(f"In the split column, {', '.join(told[:12])}.")
         return {position: meanings[value] for position, value in values.items()}
+
+
+def _share_pictures(rows: Collection[Row]) -> None:
+    """MMBench holds a picture once: its other rows have the `index` of the row that holds it."""
+    held = {
+        (row.path, str(row.cells[_INDEX])): row.cells["image"]
+        for row in rows
+        if _INDEX in row.cells and is_in_cell(row.cells.get("image", ""))
+    }
+    for row in rows if held else ():
+        if picture := held.get((row.path, row.cells.get("image", ""))):
+            row.cells["image"] = picture
 
 
 class _Examples:

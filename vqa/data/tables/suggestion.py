@@ -31,7 +31,9 @@ _HYDRA_QUOTES = re.compile(r"='([^'\\]*)'$")  # the command line added them, and
 def guess_columns(path: Path, table: TableFormat) -> dict[str, str]:
     """Headers or positions for the roles that have no column; empty unless they would make it load."""
     columns = table.columns()
-    fields = _sample(path, table, Columns(columns.names, required=[*columns.required, "answer"]))
+    fields = _sample(
+        path, table, Columns({"answer": []} | dict(columns.names), [*columns.required, "answer"])
+    )
     found = columns.locate(list(fields))
     if not found.keys() & _WORDS.keys() and any(map(_is_question, fields)):  # the header is a row of data
         fields = {str(position): [name, *cells] for position, (name, cells) in enumerate(fields.items())}
