@@ -147,7 +147,10 @@ class CustomDataset(Dataset):
         files = [file for split in splits for file in self.files(split)]
         settings = [self._format, self._main_division, self._files, self._images, self.task, splits, images]
         inspection = remembered(self._cache_dir, files, settings, lambda: self._inspect(splits, images))
-        if not any(inspection.fingerprints.keys() <= told.fingerprints.keys() for told in self._inspections):
+        if not any(
+            inspection.overview == told.overview or inspection.fingerprints.keys() <= told.fingerprints.keys()
+            for told in self._inspections
+        ):
             log.info("%s", inspection.overview)
         for warning in inspection.warnings:
             if not any(warning in told.warnings for told in self._inspections):
