@@ -51,7 +51,7 @@ class Columns:
         positions = defaultdict(list)
         for position, title in enumerate(header):
             positions[fold_header(title)].append(position)
-        found = defaultdict(list)
+        found: dict[str, list[Place]] = defaultdict(list)
         for role, names in self.names.items():
             for name in dict.fromkeys(names):
                 parts = name.split(".")

@@ -94,7 +94,7 @@ def row_readers(
 
 def _annotations(path: Path, columns: Columns, encoding: str) -> dict[str, dict[str, Any]]:
     """The fields of each question id; empty unless the file has answers without their questions."""
-    annotations = {}
+    annotations: dict[str, dict[str, Any]] = {}
     for record in read_records(path, columns, encoding):
         if not annotations:
             roles = columns.locate(record.header)
