@@ -139,6 +139,7 @@ def test_daquar_images_may_be_png_or_jpeg(tmp_path, suffix):
     assert build("daquar", tmp_path).image_path("daquar/image3") == path
 
 
+@pytest.mark.slow
 def test_easy_vqa_keeps_its_two_image_zeros_apart(tmp_path):
     dataset = build("easy_vqa", tmp_path, train_on="train+val")
     train, test = dataset.read("train"), dataset.read("test")
@@ -235,6 +236,7 @@ def test_visual7w_borrows_vqa_for_training_only(root):
     assert len(joint.files("train")) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "every", "single"),
     [("daquar", (6795, 5673), (6149, 5076)), ("daquar_reduced", (3876, 297), (3825, 290))],
@@ -245,6 +247,7 @@ def test_real_daquar_has_the_published_sizes(shared, name, every, single):
         assert tuple(len(dataset.read(split)) for split in dataset.splits) == sizes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ON_DISK)
 def test_every_real_question_finds_its_picture(shared, name):
     dataset = build(name, shared / "data" / ("full" if "daquar" in name else "small"))

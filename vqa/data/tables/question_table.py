@@ -2,24 +2,26 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vqa.data.example import Example, QuestionId
-from vqa.data.tables.answer_cells import ANSWER_KINDS, OPTION_COLUMNS, AnswerCells
-from vqa.data.tables.cell_pictures import CellPictures
-from vqa.data.tables.cells import is_filled, required_text, text_of
+from vqa.data.tables.answer_cells import ANSWER_KINDS, AnswerCells
+from vqa.data.tables.cell_pictures import CellPictures, is_in_cell
+from vqa.data.tables.cells import flattened, is_filled, required_text, text_of
+from vqa.data.tables.choices import OPTION_COLUMNS
 from vqa.data.tables.columns import Cells, Columns
-from vqa.data.tables.records import Row, RowReader, row_error
+from vqa.data.tables.records import Row, row_error, row_readers
 from vqa.data.tables.selection import Filter, SplitNames
 from vqa.errors import VQAError
 from vqa.text import MAX_WORDS, tokenize
 
 ROLES = ("image", "question", "answer", "split", "group", "question_id", "type", "choices", "choice")
 
-_USUAL_NAMES = {"image": ["image", "file_name", "images"], "answer": ["answer", "answers"]}
+_USUAL_NAMES = {"image": ["image", "file_name", "images", "image_file_name"], "answer": ["answer", "answers"]}
+_INDEX = "optional:index"
 _MAY_BE_SEVERAL = ("type", "choices")
 _INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
 
@@ -88,7 +90,7 @@ class TableFormat:
         }
         conditions = Filter(self.where).roles
         required = ["image", "question", *([*single, *several, *conditions] if strict else ())]
-        return Columns(names | several | conditions | OPTION_COLUMNS, required)
+        return Columns(names | several | conditions | OPTION_COLUMNS | {_INDEX: ["index"]}, required)
 
     def read(
         self, paths: Sequence[Path], pictures: CellPictures, *, strict: bool = True, divided: bool = False
@@ -96,6 +98,7 @@ class TableFormat:
         """The files as one table. Splits and groups are read only for one that is to be `divided`."""
         table = Table()
         rows = dict(self._kept_rows(paths, pictures, strict, table))
+        _share_pictures(rows.values())
         answer_cells = AnswerCells(list(rows.values()), list(table.columns), self.answer_kind, self.separator)
         examples = _Examples(list(rows.values()), table.columns, answer_cells)
         # A template's column that nobody filled in is no column.
@@ -124,8 +127,8 @@ class TableFormat:
         """Each with its position, which `data.where` does not change. A picture in a cell is not kept."""
         row_filter = Filter(self.where)
         position = 0
-        for path in paths:
-            reader = RowReader(path, self.columns(strict), self.encoding, self.sheet)
+        for reader in row_readers(paths, self.columns(strict), self.encoding, self.sheet):
+            path = reader.path
             for row in reader:
                 columns = [name for name in row_filter.wanted if strict or f"where:{name}" in reader.taken]
                 try:
@@ -175,6 +178,18 @@ class TableFormat:
         return {position: meanings[value] for position, value in values.items()}
 
 
+def _share_pictures(rows: Collection[Row]) -> None:
+    """MMBench holds a picture once: its other rows have the `index` of the row that holds it."""
+    held = {
+        (row.path, str(row.cells[_INDEX])): row.cells["image"]
+        for row in rows
+        if _INDEX in row.cells and is_in_cell(row.cells.get("image", ""))
+    }
+    for row in rows if held else ():
+        if picture := held.get((row.path, row.cells.get("image", ""))):
+            row.cells["image"] = picture
+
+
 class _Examples:
     def __init__(self, rows: Sequence[Row], roles: Mapping[str, str], answer_cells: AnswerCells) -> None:
         self.answer_cells = answer_cells
@@ -194,7 +209,7 @@ class _Examples:
         answer, answers, choices, choice = self.answer_cells.read(row)
         return Example(
             question_id=self._question_id(cells) if self.has_id else position,
-            image=required_text(cells.get("image"), "image"),
+            image=cells["image"] if "image" in cells else required_text(None, "image"),
             question=question,
             answer=answer,
             answers=answers,
@@ -206,7 +221,9 @@ class _Examples:
         )
 
     def _type(self, cells: Cells, role: str) -> str | None:
-        label = text_of(cells.get(role), "type")
+        if role not in cells:
+            return None
+        label = ", ".join(text_of(item, "type") for item in flattened(cells[role]))
         return self._spellings.setdefault((role, label.casefold()), label) or None
 
     def _question_id(self, cells: Cells) -> QuestionId:

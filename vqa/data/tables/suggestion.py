@@ -1,5 +1,6 @@
 """For a table that lacks a column: which columns were probably meant, and the command that names them."""
 
+import re
 import shlex
 import sys
 from collections import defaultdict
@@ -11,6 +12,7 @@ from typing import Any
 
 from vqa.data.tables.cell_pictures import holds_picture
 from vqa.data.tables.columns import Columns, fold_header
+from vqa.data.tables.conversations import turns_of
 from vqa.data.tables.image_folder import has_picture_suffix
 from vqa.data.tables.question_table import TableFormat
 from vqa.data.tables.records import read_records
@@ -18,25 +20,33 @@ from vqa.errors import VQAError
 
 # Parts of headers, the likeliest first.
 _WORDS = {
-    "question": ("question", "query", "prompt", "ask", "conversation", "message", "sent", "text"),
+    "question": ("question", "query", "prompt", "ask", "conversation", "message", "chat", "sent", "text"),
     "image": ("image", "img", "photo", "picture", "file", "figure", "scan", "chart", "path", "url"),
     "answer": ("answer", "label", "response", "target", "truth", "output", "ans"),
 }
 _SAMPLE = 20  # records
+_HYDRA_QUOTES = re.compile(r"='([^'\\]*)'$")  # the command line added them, and will again
 
 
 def guess_columns(path: Path, table: TableFormat) -> dict[str, str]:
     """Headers or positions for the roles that have no column; empty unless they would make it load."""
     columns = table.columns()
-    fields = _sample(path, table, Columns(columns.names, required=[*columns.required, "answer"]))
+    fields = _sample(
+        path, table, Columns({"answer": []} | dict(columns.names), [*columns.required, "answer"])
+    )
     found = columns.locate(list(fields))
     if not found.keys() & _WORDS.keys() and any(map(_is_question, fields)):  # the header is a row of data
         fields = {str(position): [name, *cells] for position, (name, cells) in enumerate(fields.items())}
         found = {}
     free = {name: cells for name, cells in fields.items() if name.strip()}
-    for role in found.keys() & _WORDS.keys():
+    for role in found.keys() & {*_WORDS, "choices"}:
         free.pop(list(fields)[found[role][0].position], None)
     guessed = {}
+    if "choices" in found and "choice" not in found:
+        right = [name for name in free if fold_header(name).startswith(("correct", "right"))]
+        if right:
+            guessed["choice"] = right[0]
+            del free[right[0]]
     for role, looks_right in (("question", _is_question), ("image", _is_picture), ("answer", None)):
         if role not in found and (name := _likeliest(role, free, looks_right)):
             guessed[role] = name
@@ -52,7 +62,8 @@ def command_with(columns: Mapping[str, str]) -> str:
         words = []
     else:
         words = ["python", program] if program.endswith(".py") else [Path(program).name]
-        words += [argument for argument in arguments if argument.lstrip("+").partition("=")[0] not in keys]
+        kept = (argument for argument in arguments if argument.lstrip("+").partition("=")[0] not in keys)
+        words += [_HYDRA_QUOTES.sub(r"=\1", argument) for argument in kept]
     return shlex.join([*words, *(f"{key}={name}" for key, name in keys.items())])
 
 
@@ -70,7 +81,7 @@ def _sample(path: Path, table: TableFormat, columns: Columns) -> dict[str, list[
 def _leaves(record: dict[str, Any], depth: int = 3) -> Iterator[tuple[str, Any]]:
     for name, cell in record.items():
         first = cell[0] if isinstance(cell, list) and cell else cell
-        if isinstance(first, dict) and depth and not holds_picture(first):
+        if isinstance(first, dict) and depth and not holds_picture(first) and not turns_of(cell):
             yield from ((f"{name}.{inner}", value) for inner, value in _leaves(first, depth - 1))
         else:
             yield name, first
@@ -92,8 +103,9 @@ def _likeliest(
     best = max(fields, key=lambda name: (by_content(name), by_name(name), -len(name)), default=None)
     if best is not None and (by_content(best) or by_name(best)):
         return best
-    if fields and role != "question" and (len(fields) == 1 or all(map(str.isdecimal, fields))):
-        return list(fields)[0 if role == "image" else -1]
+    rest = [name for name in fields if role == "image" or not fold_header(name).endswith(("id", "index"))]
+    if rest and role != "question" and (len(rest) == 1 or all(map(str.isdecimal, rest))):
+        return rest[0 if role == "image" else -1]
     return None
 
 
