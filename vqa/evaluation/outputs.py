@@ -164,7 +164,9 @@ def _trust_entries(rows: Sequence[dict[str, Any]], risk: float | None = None) ->
         entries["reliability"] = found
         if assessed := [row for row in rows if "calibrated" in row]:
             found["calibrated"] = any(row["calibrated"] for row in assessed)
-            found["warned"] = 100 * sum(bool(row["warnings"]) for row in assessed) / len(assessed)
+            warned = sum(bool(row["warnings"]) for row in assessed)
+            if warned or found["calibrated"]:  # else the checkpoint may have no means to warn
+                found["warned"] = 100 * warned / len(assessed)
     if risk is not None:
         entries["abstention"] = abstention(rows, risk)
     return entries
