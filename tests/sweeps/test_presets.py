@@ -38,10 +38,9 @@ def expand(preset):
         runs = []
         for overrides in (job for job in jobs if "seed=0" in job):
             cfg = compose("config", [f"experiment={preset}", *overrides], return_hydra_config=True)
-            train_settings(cfg)
-            config = OmegaConf.to_container(
-                OmegaConf.masked_copy(cfg, list(cfg.keys() - {"hydra"})), resolve=True
-            )
+            own_keys = OmegaConf.masked_copy(cfg, list(cfg.keys() - {"hydra"}))
+            train_settings(own_keys)
+            config = OmegaConf.to_container(own_keys, resolve=True)
             runs.append(Run(None, RunRecord(config, overrides, dict(cfg.hydra.runtime.choices))))
     return len(jobs), [row.settings for row in group_runs(runs)]
 

@@ -105,7 +105,11 @@ def _explain(error: Exception) -> str:
     return text.split("\n\n")[0].strip() + cause
 
 
-_run_name = functools.cache(new_run_name)  # it claims a folder, and Hydra may ask more than once
+@functools.cache
+def _run_name() -> str:
+    """It claims a folder, and Hydra may ask more than once."""
+    return new_run_name()
+
 
 OmegaConf.register_new_resolver("user_cache", lambda: platformdirs.user_cache_dir("vqa"), replace=True)
 OmegaConf.register_new_resolver("run_name", lambda *_: _run_name(), replace=True)

@@ -1,9 +1,11 @@
 """The baseline that gives each question type's most frequent training answer (GUESS, Ren et al., 2015).
 
-It sees only the question. Its type is the one that most training questions with the same opening have.
+It sees only the question. Of the question's openings and word pairs, it takes the phrase that predicts a
+type best in training, by (questions with the phrase and that type) / (questions with the phrase + 1).
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +20,8 @@ from vqa.text import tokenize
 
 OPENING_WORDS = 6  # at most, as in "what is the color of the"
 
+Rules = dict[str, tuple[float, int]]
+
 
 class Guess(Classifier):
     counts: Tensor  # [types + 1, classes]; the last row, for an unknown type, counts all questions
@@ -25,8 +29,8 @@ class Guess(Classifier):
     def __init__(self, config: ModelConfig | None = None) -> None:
         super().__init__(config)
         self.register_buffer("counts", torch.zeros(len(self.vocabulary.types) + 1, self.vocabulary.classes))
-        # None in a checkpoint of format 1, which takes the type from the data set's label.
-        self.type_of_opening: dict[str, int] | None = {}
+        # A phrase's precision and type. None in a checkpoint of format 1, which reads the data set's label.
+        self.rules: Rules | None = {}
 
     def initialize(self, train: Collator) -> None:
         types = train.type_ids[train.split.type]
@@ -35,39 +39,43 @@ class Guess(Classifier):
         places = (torch.from_numpy(types[is_class]), torch.from_numpy(labels[is_class]))
         self.counts.index_put_(places, torch.ones(()), accumulate=True)
         self.counts[-1] = self.counts.sum(0)
-
-        type_counts: dict[str, Counter[int]] = defaultdict(Counter)
-        for (question, kind), count in Counter(zip(train.split.texts, types.tolist(), strict=True)).items():
-            for opening in _openings(question):
-                type_counts[opening][kind] += count
-        commonest = {opening: counts.most_common(1)[0][0] for opening, counts in type_counts.items()}
-        # An opening is kept only if it says something else than the one that is a word shorter.
-        self.type_of_opening = {
-            opening: kind
-            for opening, kind in commonest.items()
-            if commonest.get(opening.rpartition(" ")[0]) != kind
-        }
+        self.rules = _learn_rules(train.split.texts, types.tolist())
 
     def forward(self, batch: Batch) -> ModelOutput:
         types = batch.types
-        if self.type_of_opening is not None:
-            types = torch.tensor([self._type(question) for question in batch.texts], device=self.device)
+        if self.rules is not None:
+            phrases = [_best_phrase(question, self.rules) for question in batch.texts]
+            types = types.new_tensor([self.rules[phrase][1] if phrase else NONE for phrase in phrases])
         overall = self.counts[-1] / self.counts[-1].sum()  # below one count, so it only settles ties
         return ModelOutput(F.normalize(self.counts[types] + overall / 2, p=1, dim=-1).log())
 
-    def _type(self, question: str) -> int:
-        """That of its longest known opening."""
-        assert self.type_of_opening is not None
-        known = (opening for opening in reversed(_openings(question)) if opening in self.type_of_opening)
-        return self.type_of_opening.get(next(known, ""), NONE)
+    def get_extra_state(self) -> Rules | None:
+        return self.rules
 
-    def get_extra_state(self) -> dict[str, int] | None:
-        return self.type_of_opening
-
-    def set_extra_state(self, state: dict[str, int] | None) -> None:
-        self.type_of_opening = state
+    def set_extra_state(self, state: Rules | None) -> None:
+        self.rules = state
 
 
-def _openings(question: str) -> list[str]:
-    words = tokenize(question)[:OPENING_WORDS]
-    return [" ".join(words[:count]) for count in range(1, len(words) + 1)]
+def _learn_rules(questions: list[str], types: list[int]) -> Rules:
+    """Only the phrases that decide some training question are kept."""
+    with_type: Counter[tuple[str, int]] = Counter()
+    totals: Counter[str] = Counter()
+    for (question, kind), count in Counter(zip(questions, types, strict=True)).items():
+        for phrase in _phrases(question):
+            with_type[phrase, kind] += count
+            totals[phrase] += count
+    rules: Rules = {}
+    for (phrase, kind), count in with_type.most_common():
+        rules.setdefault(phrase, (count / (totals[phrase] + 1), kind))
+    deciding = (_best_phrase(question, rules) for question in dict.fromkeys(questions))
+    return {phrase: rules[phrase] for phrase in deciding if phrase}
+
+
+def _best_phrase(question: str, rules: Rules) -> str | None:
+    return max(filter(rules.__contains__, _phrases(question)), key=rules.__getitem__, default=None)
+
+
+def _phrases(question: str) -> list[str]:
+    words = ["<start>", *tokenize(question)]
+    openings = [" ".join(words[: count + 1]) for count in range(1, min(len(words), OPENING_WORDS + 1))]
+    return list(dict.fromkeys([*openings, *map(" ".join, pairwise(words))]))

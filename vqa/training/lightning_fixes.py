@@ -15,7 +15,8 @@ import torch
 from lightning_fabric.plugins import TorchCheckpointIO
 from pytorch_lightning import Callback, Trainer
 
-from vqa.checkpoint import read_checkpoint, write_checkpoint
+from vqa.checkpoint import write_checkpoint
+from vqa.compat import upgrade_checkpoint
 from vqa.errors import VQAError
 from vqa.training.stopping import Stopped
 
@@ -43,7 +44,10 @@ class SafeCheckpointIO(TorchCheckpointIO):
         write_checkpoint(checkpoint, Path(path))
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> Any:
-        return read_checkpoint(Path(path))
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+        if "vqa" in contents:  # spawned ranks also hand back their bare weights this way
+            upgrade_checkpoint(contents)
+        return contents
 
 
 class Quiet(Callback):
