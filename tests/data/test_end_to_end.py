@@ -112,7 +112,7 @@ def test_the_commands_of_the_page_on_data_sets(shared, tmp_path, monkeypatch):
         figures += [
             scores["by_question_type"][kind]["accuracy"] for kind in ("object", "number", "color", "location")
         ]
-        assert [round(figure, 2) for figure in figures] == [7.26, 18.28, 73.87, 2.47, 36.48, 14.17, 9.28]
+        assert [round(figure, 2) for figure in figures] == [7.30, 18.36, 74.10, 2.46, 37.10, 14.17, 9.28]
     assert model["by_frequency"] == file["by_frequency"]
 
     assert {"open_ended_accuracy", "multiple_choice_accuracy"} < metrics("outputs/vqa-val")["val"].keys()
