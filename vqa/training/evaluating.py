@@ -88,7 +88,8 @@ def _datamodule(model: Model, settings: EvaluateSettings) -> BaseDataModule:
     dataset = settings.data if is_named else _changed(model.config.data or {}, settings.data, trust)
     trained_on = Path(model.config.data_dir or "data")
     data_dir = settings.data_dir or (trained_on if trained_on.is_dir() else Path("data"))
-    keys = settings.datamodule_keys() | {"grids_on_device": bool(settings.grids_on_device)}  # one pass only
+    keys = settings.datamodule_keys()
+    keys["grids_on_device"] = bool(settings.grids_on_device)  # one pass gains nothing from keeping them
     return BaseDataModule(data_dir, dataset=dataset, trust=trust, **keys)
 
 
