@@ -71,7 +71,8 @@ def _from_format_1(contents: dict[str, Any]) -> None:
     state = contents["state_dict"]
     model = header["parts"]["model"]
     memory = header["parts"]["memory"]
-    inputs = header["inputs"] = {}
+    inputs: dict[str, dict[str, Any]] = {}
+    header["inputs"] = inputs
     renamed = {}
 
     if backbone := header["backbone"]:

@@ -177,8 +177,12 @@ class AttentionClassifier(Classifier):
         for batch in train:
             real = batch.slice.real
             examples = self._examples(batch, batch.labels, batch.images)
-            tensors = (examples.features.half(), examples.answers, examples.image_ids)
-            kept = Examples(*(tensor[:real].cpu() for tensor in tensors), examples.records[:real])  # type: ignore[call-arg]
+            kept = Examples(
+                features=examples.features[:real].half().cpu(),
+                answers=examples.answers[:real].cpu(),
+                image_ids=examples.image_ids[:real].cpu(),
+                records=examples.records[:real],
+            )
             pieces.append((batch.slice.rows[:real], kept))
         pieces = self.from_all_ranks(pieces)
         rows = np.concatenate([rows for rows, _ in pieces])

@@ -211,10 +211,11 @@ class ExemplarMemory(Memory):
         is_found = votes.similarities[row].isfinite()
         places = votes.neighbours[row][is_found]
         columns = (places, self.answers[places], votes.similarities[row][is_found])
-        return [
-            Evidence(*self.records[place], answers[answer], similarity, taught=place >= self.trained)
-            for place, answer, similarity in zip(*(column.tolist() for column in columns), strict=True)
-        ]
+        evidence = []
+        for place, answer, similarity in zip(*(column.tolist() for column in columns), strict=True):
+            image, question = self.records[place]
+            evidence.append(Evidence(image, question, answers[answer], similarity, place >= self.trained))
+        return evidence
 
     def statistics(self) -> dict[str, Tensor]:
         return {"examples": torch.tensor(float(len(self.records)))}
