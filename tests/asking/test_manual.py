@@ -61,6 +61,14 @@ def test_the_page_on_asking(follow, shapes, capsys):
 
 
 @pytest.mark.slow
+def test_the_page_on_trust(follow, shapes, capsys):
+    train("outputs/demo", *shapes)
+    follow((ROOT / "docs" / "trust.md").read_text(encoding="utf-8"))
+    assert "Warning: This question is unlike" in capsys.readouterr().out
+    assert Path("outputs/recalibrated/calibrated.ckpt").is_file()
+
+
+@pytest.mark.slow
 def test_the_page_on_configuration(follow):
     page = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
     follow(page.partition("## Several devices")[0])  # tests/training/test_ddp.py runs those
