@@ -15,6 +15,7 @@ from vqa.batching.collation import Collator
 from vqa.batching.inputs import Picture, open_inputs
 from vqa.batching.parsed import parse
 from vqa.batching.sampler import RankSlice
+from vqa.batching.vocabulary import Vocabulary
 from vqa.checkpoint import damage_reported
 from vqa.data.example import Example
 from vqa.errors import VQAError
@@ -120,6 +121,11 @@ class Answerer:
     def can_learn(self) -> bool:
         """Whether the model has an exemplar memory, which `teach` and `forget` need."""
         return self._model.can_learn
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The words of training, and the answers of training and of teaching."""
+        return self._model.vocabulary
 
     def teach(self, image: ImageSource, question: str, answer: str) -> None:
         """Stores an example, with no gradient step. It replaces one taught for this picture and question."""
