@@ -52,16 +52,19 @@ _UPRIGHT = {
 _DECODING_ERRORS = (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError, struct.error)
 
 
-def open_image(source: ImageSource) -> Image.Image:
-    """A new RGB image from a file, a PIL image or an array. Whatever cannot be read raises `VQAError`."""
+def open_image(source: ImageSource, needed_side: int | None = None) -> Image.Image:
+    """A new RGB image from a file, a PIL image or an array. Whatever cannot be read raises `VQAError`.
+
+    With `needed_side`, as for a thumbnail, a JPEG file may be decoded smaller, down to sides of that length.
+    """
     if isinstance(source, Image.Image):
         return _decode(source, "The image")
     if isinstance(source, str | os.PathLike):
-        return _open_file(Path(source).expanduser())
+        return _open_file(Path(source).expanduser(), needed_side)
     return _from_array(np.asarray(source))
 
 
-def _open_file(path: Path) -> Image.Image:
+def _open_file(path: Path, needed_side: int | None) -> Image.Image:
     try:
         file = path.open("rb")
     except FileNotFoundError:
@@ -91,6 +94,8 @@ def _open_file(path: Path) -> Image.Image:
         except _DECODING_ERRORS as error:
             raise VQAError(f"{path} is corrupt: {error}.") from None
         step = _reduction(*image.size, str(path))
+        if needed_side:
+            step = max(step, min(image.size) // needed_side)
         if step > 1:  # JPEG can be decoded at 1/2, 1/4 or 1/8 of its size; other formats ignore this
             image.draft(None, (image.width // step, image.height // step))
         return _decode(image, str(path))
