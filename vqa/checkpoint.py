@@ -41,6 +41,7 @@ class ModelConfig:
     inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # `Input.describe()` by name
     data: dict[str, Any] | None = None
     data_dir: str | None = None
+    epoch: int | None = None  # the one that the weights are from, counted from 1; None if not recorded
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> "ModelConfig":

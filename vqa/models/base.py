@@ -249,6 +249,7 @@ class Model(LightningModule):
         self._training_log.restart_clock()
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        self.config.epoch = self.current_epoch + 1
         # Dropout follows from the step, so a resumed run needs no saved random state.
         seed = self._step_seed("dropout", self.global_rank, batch_idx)
         torch.default_generator.manual_seed(seed)
