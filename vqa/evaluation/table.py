@@ -29,7 +29,12 @@ _LABELS = {
     "warned": "questions with a warning",
     "by_frequency": "by how often the true answer was seen in training",
 }
-_BANDS = {"never": "never", "1-20": "1 to 20 times", "21-100": "21 to 100 times", "more": "over 100 times"}
+BAND_NAMES = {
+    "never": "never",
+    "1-20": "1 to 20 times",
+    "21-100": "21 to 100 times",
+    "more": "over 100 times",
+}
 _CONFIDENCE = {True: "confidence, calibrated", False: "confidence, uncalibrated", None: "confidence"}
 
 
@@ -111,7 +116,7 @@ def _breakdown_rows(
 ) -> Iterator[list[str]]:
     for name, groups in breakdowns.items():
         if name == "by_frequency":
-            groups = {_BANDS.get(band, band): group for band, group in groups.items()}
+            groups = {BAND_NAMES.get(band, band): group for band, group in groups.items()}
         yield [_label(name)]
         largest = set(sorted(groups, key=lambda label: -groups[label]["count"])[:_MOST_ROWS])
         for label, group in groups.items():
