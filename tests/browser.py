@@ -5,23 +5,63 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+DESKTOP = {"width": 1400, "height": 1000}
+PHONE = {"width": 390, "height": 664}
+PATIENCE = 120_000  # milliseconds: only a hang should fail, however busy the machine
 
 
 @contextmanager
-def open_page():
-    """A browser tab. Its `errors` lists the page's uncaught exceptions, `addresses` all that it asked for."""
+def open_browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if chromium is None:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs chromium on the PATH")
+    expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
-        )
-        page = browser.new_page(viewport={"width": 1400, "height": 1000})
-        page.set_default_timeout(120_000)  # only a hang should fail, however busy the machine
-        page.errors, page.addresses = [], []
-        page.on("pageerror", lambda error: page.errors.append(error))
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+
+
+@contextmanager
+def open_tab(browser):
+    """Its `addresses` lists all that it asked for. An uncaught exception in the page fails the test."""
+    with browser.new_page(viewport=DESKTOP) as page:
+        page.set_default_timeout(PATIENCE)
+        page.addresses = []
+        errors = []
+        page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: page.addresses.append(request.url))
         yield page
-        browser.close()
+        assert not errors
+
+
+def fits_the_screen(page):
+    """Whether nothing is cut off at the sides, or has to be scrolled to sideways."""
+    return page.evaluate(
+        """() => [...document.querySelectorAll("body *")]
+            .filter((element) => element.checkVisibility({visibilityProperty: true, opacityProperty: true}))
+            .every((element) => element.getBoundingClientRect().right <= innerWidth + 1)"""
+    )
+
+
+def lowest_contrast(page, selector):
+    """WCAG's contrast ratio of the least legible text in these elements. It asks for 4.5 or more."""
+    return page.eval_on_selector_all(
+        f"{selector}, {selector} *",
+        r"""(all) => {
+            const channels = (colour) => colour.match(/[\d.]+/g).map(Number);
+            const linear = (value) => value <= 10 ? value / 3294.6 : ((value / 255 + 0.055) / 1.055) ** 2.4;
+            const luminance = ([r, g, b]) => 0.2126 * linear(r) + 0.7152 * linear(g) + 0.0722 * linear(b);
+            const behind = (element) => {
+                const colour = channels(getComputedStyle(element).backgroundColor);
+                return colour[3] === 0 ? behind(element.parentElement) : colour;
+            };
+            const isText = (node) => node.nodeType === Node.TEXT_NODE && node.data.trim();
+            const ratios = all.filter((element) => [...element.childNodes].some(isText)).map((element) => {
+                const text = luminance(channels(getComputedStyle(element).color)) + 0.05;
+                const ground = luminance(behind(element)) + 0.05;
+                return Math.max(text / ground, ground / text);
+            });
+            return ratios.length ? Math.min(...ratios) : 0;
+        }""",
+    )

@@ -13,14 +13,14 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from tests.browser import open_page
+from tests.browser import PHONE, fits_the_screen, lowest_contrast, open_browser, open_tab
 from tests.sweeps.runs import QUESTIONS, RARE, coin_flips, report, write_run, write_scores
 from tests.sweeps.toy import PROJECT_CONF
 from vqa.data.easy_vqa import EasyVQA
 from vqa.evaluation.outputs import write_outputs
 from vqa.evaluation.predictions import Prediction
 from vqa.reporting.sweep import formats
-from vqa.reporting.sweep.run_scores import read_curves
+from vqa.reporting.sweep.run_scores import best_epoch, read_curves
 from vqa.reporting.sweep.tables import Table
 
 HOSTILE = [
@@ -229,6 +229,28 @@ def test_curves_join_the_parts_of_a_resumed_run(tmp_path):
     assert read_curves(tmp_path, ("train/loss",)) == {"train/loss": {0: 3, 1: 1, 2: 0.5}}
 
 
+def test_the_best_epoch_is_the_first_with_the_best_score(tmp_path):
+    (tmp_path / "log").mkdir()
+    assert best_epoch(tmp_path) is None
+    rows = "0,0,10\n1,1,5\n1,2,30\n2,3,30\n3,4,20\n"
+    (tmp_path / "log" / "metrics.csv").write_text("epoch,step,val/accuracy\n" + rows, encoding="utf-8")
+    assert best_epoch(tmp_path) == 2
+
+
+def test_a_report_says_what_was_measured_and_on_how_much(tmp_path, capsys, no_plots):
+    path = write_run(tmp_path / "a", coin_flips(0.3, 0)) / "metrics.json"
+    path.write_text(json.dumps({"val": json.loads(path.read_bytes())["val"] | {"coverage": 90.0}}))
+    write_run(tmp_path / "b", coin_flips(0.3, 0)[:100], data="slake", backbone="vgg16")
+    assert [row["epoch"] for row in report(tmp_path / "out", tmp_path)] == ["4.0", "4.0"]
+    printed = capsys.readouterr().out
+    assert (
+        "Data set: daquar, slake. Split: val. Size: 240 questions about 60 pictures, "
+        "100 questions about 25 pictures. Model: san. Backbone: dinov2_small, vgg16."
+    ) in printed
+    assert re.search(r"slake +vgg16 +1 +100 ", printed)
+    assert "Coverage is the share of questions whose true answer" in printed
+
+
 def test_a_log_saved_over_by_a_spreadsheet_is_named(tmp_path, caplog):
     (tmp_path / "log").mkdir()
     (tmp_path / "log" / "metrics.csv").write_text("epoch;step;train/loss\n0;1;2,5\n", encoding="utf-8")
@@ -236,6 +258,7 @@ def test_a_log_saved_over_by_a_spreadsheet_is_named(tmp_path, caplog):
     assert "metrics.csv has no epoch and step columns" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_report_imports_no_torch(sweep, tmp_path):
     code = "import sys, vqa.cli.report as r; r.main(sys.argv[1:]); assert 'torch' not in sys.modules"
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
@@ -284,20 +307,54 @@ def test_text_stays_text_in_latex(hostile):
     assert len({len(re.findall(r"(?<!\\)&", line)) for line in first_table.strip().splitlines()}) == 1
 
 
-def test_the_page_shows_its_plots_and_runs_nothing(hostile, tmp_path):
-    page_file = Path(shutil.copy(hostile / "report.html", tmp_path))
-    with open_page() as page:
-        page.goto(page_file.as_uri())
-        assert page.title() == hostile.name
-        assert set(HOSTILE[:4]) <= set(page.locator("td").all_text_contents())
-        plots = page.eval_on_selector_all("img", "all => all.map(i => [i.alt, i.naturalWidth > 0, i.src])")
-        assert [address for address in page.addresses if not address.startswith("data:")] == [
-            page_file.as_uri()
-        ]
-    assert [plot[:2] for plot in plots] == [
-        ["Learning curves", True],
-        ["Accuracy against the number of answers", True],
-        ["Accuracy against answer frequency", True],
+@pytest.fixture(scope="module")
+def browser():
+    with open_browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, hostile, tmp_path):
+    with open_tab(browser) as page:
+        page.goto(Path(shutil.copy(hostile / "report.html", tmp_path)).as_uri())
+        yield page
+
+
+@pytest.mark.slow
+def test_the_page_shows_its_plots_and_runs_nothing(page, hostile):
+    assert page.title() == f"{hostile.name}: san on daquar, val split"
+    assert {"240 questions about 60 pictures", "dinov2_small"} <= set(page.locator("dd").all_inner_texts())
+    assert set(HOSTILE[:4]) <= set(page.locator("tbody .names span").all_text_contents())
+    assert page.eval_on_selector_all("img", "all => all.filter(i => i.naturalWidth).map(i => i.alt)") == [
+        "Learning curves: Training loss",
+        "Learning curves: Validation accuracy (%)",
+        "Accuracy against the number of answers: Accuracy (%)",
+        "Accuracy against answer frequency: Accuracy (%)",
     ]
-    legend = " ".join(ElementTree.fromstring(base64.b64decode(plots[0][2].split(",")[1])).itertext())
-    assert all(text in legend for text in HOSTILE[:4])
+    assert all(text in page.inner_text(".legend") for text in HOSTILE[:4])
+    assert [address for address in page.addresses if not address.startswith("data:")] == [page.url]
+
+
+@pytest.mark.slow
+def test_on_a_phone_nothing_is_cut_and_the_plots_are_legible(page):
+    page.set_viewport_size(PHONE)
+    page.emulate_media(color_scheme="dark")
+    assert fits_the_screen(page)
+    assert page.eval_on_selector_all("td", "all => all.every(cell => cell.scrollWidth <= cell.clientWidth)")
+    assert lowest_contrast(page, ":is(header, table, .note)") >= 4.5
+    for source, width in page.eval_on_selector_all("img", "all => all.map(i => [i.src, i.width])"):
+        svg = base64.b64decode(source.partition(",")[2]).decode()
+        scale = width / float(ElementTree.fromstring(svg).attrib["viewBox"].split()[2])
+        assert scale * min(map(float, re.findall(r"font[^;]*?([\d.]+)px", svg))) >= 11
+
+
+@pytest.mark.slow
+def test_a_wide_table_scrolls_by_keyboard_and_keeps_its_names(page):
+    page.add_style_tag(content="body { max-width: 36rem }")
+    name = page.locator("tbody .names").first
+    left = name.bounding_box()["x"]
+    page.keyboard.press("Tab")
+    assert page.get_attribute(":focus", "aria-label") == "Accuracy on val, in percent"
+    page.keyboard.press("ArrowRight")
+    page.wait_for_function("() => document.activeElement.scrollLeft > 20")
+    assert name.bounding_box()["x"] == left

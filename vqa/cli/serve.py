@@ -1,10 +1,11 @@
-"""`vqa-serve`: a page in the browser for asking and teaching."""
+"""`vqa-serve`: a page in the browser for asking and teaching, and a JSON route for asking."""
 
 import argparse
 import importlib.util
-import itertools
+import sys
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import urljoin
 
 from vqa.cli.answering import check_output, checkpoint_parser, load_answerer
 from vqa.cli.errors import friendly_errors
@@ -13,6 +14,8 @@ from vqa.errors import VQAError
 EXAMPLES = """\
   vqa-serve best.ckpt
   vqa-serve best.ckpt --port 8000 --out corrected.ckpt
+  vqa-serve best.ckpt --port 8000 --read-only
+  curl http://127.0.0.1:8000/api/ask -F image=@kitchen.jpg -F "question=What is on the table?"
 """
 
 
@@ -25,18 +28,29 @@ def main(arguments: Sequence[str] | None = None) -> None:
         check_output(options.out, options.checkpoint)
     answerer = load_answerer(options)
 
-    from vqa.reporting.app import build_app, launch
+    from vqa.reporting.serving.destination import Destination
+    from vqa.reporting.serving.model import ServedModel
+    from vqa.reporting.serving.route import PATH
+    from vqa.reporting.serving.server import launch
 
-    app = build_app(answerer, options.checkpoint.name, options.out or _unused_name(options.checkpoint))
-    print(f"Open {launch(app, options.port)} in a browser. Ctrl-C stops the server.", flush=True)
-    app.block_thread()
+    checkpoint = options.checkpoint
+    destination = Destination(options.out or _taught_name(checkpoint), numbered=not options.out)
+    model = ServedModel(answerer, checkpoint.name, options.risk, None if options.read_only else destination)
+    page = launch(model, options.port)
+    print(f"Open {page.local_url} in a browser. Ctrl-C stops the server.")
+    print(f"Programs can POST to {urljoin(page.local_url, PATH)}", flush=True)
+    page.block_thread()
+    if model.unsaved_lessons:
+        print(f"Lessons that were not saved, and are lost: {model.unsaved_lessons}.", file=sys.stderr)
 
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    description = "Serve a page, to this machine only, for asking about pictures and correcting answers."
+    description = "Serve, to this machine only, a page for asking and teaching, and a JSON route for asking."
     parser = checkpoint_parser("vqa-serve", description, EXAMPLES)
     parser.add_argument("--port", type=int, help="default: the first free one from 7860")
-    parser.add_argument(
+    teaching = parser.add_mutually_exclusive_group()
+    teaching.add_argument("--read-only", action="store_true", help="turn teaching and saving off")
+    teaching.add_argument(
         "--out", type=Path, metavar="NEW", help="where Save writes (default: a new file beside CHECKPOINT)"
     )
     options = parser.parse_args(arguments)
@@ -45,7 +59,5 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def _unused_name(checkpoint: Path) -> Path:
-    """best-taught-1.ckpt, or the next number: an earlier sitting's corrections are not overwritten."""
-    names = (checkpoint.with_stem(f"{checkpoint.stem}-taught-{number}") for number in itertools.count(1))
-    return next(name for name in names if not name.exists())
+def _taught_name(checkpoint: Path) -> Path:
+    return checkpoint.with_stem(f"{checkpoint.stem}-taught")

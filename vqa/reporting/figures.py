@@ -1,5 +1,6 @@
 """Pictures of where a model looked, in the styles of the two papers' Figure 5."""
 
+import io
 import textwrap
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from vqa.errors import VQAError
+from vqa.reporting.rendering import data_address
 from vqa.result import Result
 
 FORMATS = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
@@ -54,12 +56,32 @@ def drawable_layers(result: Result) -> list[np.ndarray]:
     return list(result.attention) if result.attention.ndim == 3 or result.boxes is not None else []
 
 
+def attention_addresses(picture: Image.Image, result: Result) -> dict[str, str]:
+    """Each layer over the picture, by its caption, for a web page."""
+    return {
+        f"Attention {number}": jpeg_address(overlay(picture, weights, result.boxes))
+        for number, weights in enumerate(drawable_layers(result), start=1)
+    }
+
+
+def jpeg_address(picture: Image.Image) -> str:
+    encoded = io.BytesIO()
+    picture.save(encoded, "JPEG", quality=80)
+    return data_address(encoded.getvalue(), "image/jpeg")
+
+
+def heaviest_words(result: Result) -> list[int]:
+    """The positions of the three words with the most attention, heaviest first. Empty without any."""
+    if result.word_attention is None:
+        return []
+    return np.argsort(-result.word_attention, kind="stable")[: len(WORD_COLOURS)].tolist()
+
+
 def marked_words(result: Result) -> list[tuple[str, str | None]]:
     """The question's words, the three heaviest with their colour. Empty without word attention."""
     if result.word_attention is None:
         return []
-    heaviest = np.argsort(-result.word_attention, kind="stable").tolist()
-    colours = dict(zip(heaviest, WORD_COLOURS, strict=False))
+    colours = dict(zip(heaviest_words(result), WORD_COLOURS, strict=False))
     return [(word, colours.get(position)) for position, word in enumerate(result.words)]
 
 

@@ -1,26 +1,29 @@
 """One self-contained page of right and wrong answers with their attention, for error analysis."""
 
-import base64
-import io
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from importlib.resources import files
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-import jinja2
-from PIL import Image
-
-from vqa.evaluation.scores import FREQUENCY_BANDS, frequency_band
-from vqa.reporting.figures import drawable_layers, fit, marked_words, overlay
+from vqa.errors import VQAError
+from vqa.evaluation.reliability import RISKS, reliability, risk_coverage_curve
+from vqa.evaluation.scores import frequency_band
+from vqa.evaluation.table import BAND_NAMES
+from vqa.features.images import open_image
+from vqa.files import replacing
+from vqa.reporting.figures import attention_addresses, fit, heaviest_words, jpeg_address
+from vqa.reporting.rendering import render_in_pieces
+from vqa.reporting.subject import Subject, size_in_words
 from vqa.result import Result
 
 Row = dict[str, Any]  # a line of predictions.jsonl
 
+_SEARCHED = ("question", "answer", "truth")
 _FILTERS = {
     "outcome": "Outcome",
+    "decision": "Under the risk",
     "answer_type": "Answer type",
     "question_type": "Question type",
     "frequency": "True answer seen in training",
@@ -54,28 +57,43 @@ def choose(rows: Sequence[Row], count: int) -> list[int]:
 
 
 def write_gallery(
-    path: Path, rows: Sequence[Row], shown: Iterable[tuple[Row, Image.Image | None, Result]], title: str
+    path: Path,
+    subject: Subject,
+    rows: Sequence[Row],
+    explained: Iterable[tuple[int, Result]],
+    image_path: Callable[[str], Path],
 ) -> None:
-    """Write the page. Its counts and confusions come from all `rows`, its pictures from `shown`."""
-    counts: Counter[tuple[tuple[str, str], ...]] = Counter()
-    scores: dict[tuple[tuple[str, str], ...], float] = defaultdict(float)
-    for row in rows:
-        cell = tuple(_facets(row).items())
-        counts[cell] += 1
-        scores[cell] += row.get("score") or 0
-    cells = [{"facets": dict(cell), "count": count, "score": scores[cell]} for cell, count in counts.items()]
+    """Its figures come from all `rows`, and its cards from the positions in `explained`.
 
-    source = files("vqa.reporting").joinpath("gallery.html.jinja").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    page = template.render(
-        title=title,
-        scored=any(row.get("score") is not None for row in rows),
-        cells=cells,
-        filters=_filter_options([dict(cell) for cell in counts]),
+    Each card is written before the next is made, so memory does not grow with their number.
+    """
+    facets = [_facets(row) for row in rows]
+    filters = _filter_options(facets)
+    columns = {name: [row.get(name) for row in rows] for name in _SEARCHED}
+    columns |= {name: [values.get(name) for values in facets] for name, _, _ in filters}
+    columns["score"] = [row.get("score") for row in rows]
+    pieces = render_in_pieces(
+        "gallery.html.jinja",
+        subject=subject,
+        size=size_in_words(len(rows), len({row["image"] for row in rows})),
+        curve=risk_coverage_curve(rows),
+        reliability=reliability(rows),
+        risks=RISKS,
+        searched=_SEARCHED,
+        columns={name: _dictionary_encoded(values) for name, values in columns.items()},
+        filters=filters,
         confusions=_commonest_confusions(rows),
-        cards=[_card(*example) for example in shown],
+        cards=(_card(rows[position], position, result, image_path) for position, result in explained),
     )
-    Path(path).write_text(page, encoding="utf-8")
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace") as file:
+        file.writelines(pieces)
+
+
+def _dictionary_encoded(column: Sequence[Any]) -> dict[str, list[Any]]:
+    """Each distinct value once, and each row as a place among them: most texts of a split repeat."""
+    places: dict[Any, int] = {}
+    codes = [places.setdefault(value, len(places)) for value in column]
+    return {"values": list(places), "codes": codes}
 
 
 def _facets(row: Row) -> dict[str, str]:
@@ -83,18 +101,21 @@ def _facets(row: Row) -> dict[str, str]:
     facets = {name: str(row[name]) for name in ("answer_type", "question_type") if row.get(name)}
     if (score := row.get("score")) is not None:
         facets["outcome"] = "right" if score >= 1 else "partly right" if score > 0 else "wrong"
+    if "abstained" in row:
+        facets["decision"] = "abstained" if row["abstained"] else "answered"
     if row.get("seen") is not None:
         facets["frequency"] = frequency_band(row["seen"])
     return facets
 
 
-def _filter_options(cells: Sequence[dict[str, str]]) -> list[tuple[str, str, list[str]]]:
+def _filter_options(facets: Sequence[dict[str, str]]) -> list[tuple[str, str, dict[str, str]]]:
+    """Each filter that applies: its name, its label, and its values with theirs."""
     options = []
     for name, label in _FILTERS.items():
-        values = {cell[name] for cell in cells if name in cell}
+        values = {row[name] for row in facets if name in row}
+        labels = BAND_NAMES if name == "frequency" else {value: value for value in sorted(values)}
         if values:
-            order = FREQUENCY_BANDS.index if name == "frequency" else str
-            options.append((name, label, sorted(values, key=order)))
+            options.append((name, label, {value: text for value, text in labels.items() if value in values}))
     return options
 
 
@@ -106,24 +127,18 @@ def _commonest_confusions(rows: Sequence[Row]) -> list[tuple[tuple[str, str], in
     return Counter(pair for row in rows if (pair := _confusion(row))).most_common(_CONFUSIONS)
 
 
-def _card(row: Row, image: Image.Image | None, result: Result) -> dict[str, Any]:
-    pictures = {}
-    if image is not None:
-        picture = fit(image.convert("RGB"), _PICTURE_PIXELS)
-        pictures["Picture"] = _data_address(picture)
-        for number, weights in enumerate(drawable_layers(result), start=1):
-            pictures[f"Attention {number}"] = _data_address(overlay(picture, weights, result.boxes))
+def _card(row: Row, position: int, result: Result, image_path: Callable[[str], Path]) -> dict[str, Any]:
+    try:
+        small = fit(open_image(image_path(row["image"]), _PICTURE_PIXELS), _PICTURE_PIXELS)
+    except VQAError:  # blind models and imported features need no pictures
+        pictures = {}
+    else:
+        pictures = {"Picture": jpeg_address(small)} | attention_addresses(small, result)
     return {
         "row": row,
+        "position": position,
         "result": result,
-        "facets": _facets(row),
-        "confusion": _confusion(row),
-        "words": marked_words(result),
+        "outcome": _facets(row).get("outcome", ""),
+        "heaviest": heaviest_words(result),
         "pictures": pictures,
     }
-
-
-def _data_address(picture: Image.Image) -> str:
-    encoded = io.BytesIO()
-    picture.save(encoded, "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode("ascii")

@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL.Image import Image
 from pytorch_lightning import Trainer
 
 from vqa.building import find_class
 from vqa.data.dataset import Dataset
 from vqa.datamodules.base import BaseDataModule
 from vqa.errors import VQAError
-from vqa.features.images import open_image
 from vqa.models.base import Model
 from vqa.result import Result
 from vqa.training.calibrating import Calibrator
@@ -106,6 +104,7 @@ def _changed(stored: dict[str, Any], changes: dict[str, Any], trust: bool) -> di
 
 def _write_gallery(folder: Path, model: Model, data: BaseDataModule, count: int) -> None:
     from vqa.reporting.gallery import choose, write_gallery
+    from vqa.reporting.subject import Subject
 
     split = data.validation_split
     with (folder / "predictions.jsonl").open(encoding="utf-8") as lines:
@@ -113,18 +112,13 @@ def _write_gallery(folder: Path, model: Model, data: BaseDataModule, count: int)
     chosen = np.intersect1d(choose(rows, count), np.flatnonzero(data.collators[split].is_answerable))
     batch_size = data.loader_config.batch_size
 
-    def shown() -> Iterator[tuple[dict[str, Any], Image | None, Result]]:
-        """One by one, so that only one picture is in memory at its full size."""
+    def explained() -> Iterator[tuple[int, Result]]:
         for start in range(0, len(chosen), batch_size):
             part = chosen[start : start + batch_size].astype(int)
             batch = data.batch(split, part, model.device)
             results = model.explain(batch, use_choices=data.dataset.task == "multiple_choice")
-            for position, result in zip(part, results, strict=True):
-                try:
-                    picture = open_image(data.dataset.image_path(rows[position]["image"]))
-                except VQAError:  # blind models and imported features need no pictures
-                    picture = None
-                yield rows[position], picture, result
+            yield from zip(part.tolist(), results, strict=True)
 
-    write_gallery(folder / "gallery.html", rows, shown(), f"{data.settings.get('name')}, {split}")
+    subject = Subject.of_model(model.config, data.settings, split, data.risk)
+    write_gallery(folder / "gallery.html", subject, rows, explained(), data.dataset.image_path)
     log.info("Gallery: %s", folder / "gallery.html")

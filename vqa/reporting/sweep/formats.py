@@ -5,11 +5,12 @@ import io
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-import jinja2
 from tabulate import tabulate
 
+from vqa.reporting.rendering import render
 from vqa.reporting.sweep.plots import build_plots
 from vqa.reporting.sweep.report import RARE, Accuracy, Line, Report
 from vqa.reporting.sweep.tables import OTHER_SCORES, Table, build_tables, name_cells, seed_counts
@@ -91,9 +92,14 @@ def spreadsheet(report: Report) -> str:
 
 
 def page(report: Report, tables: Sequence[Table]) -> str:
-    source = Path(__file__).with_name("page.html.jinja").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    return template.render(title=report.title, tables=tables, plots=build_plots(report))
+    return render(
+        "report.html.jinja",
+        subject=report.subject,
+        size=report.size,
+        name=report.title,
+        tables=tables,
+        plots=build_plots(report),
+    )
 
 
 def _numbers(report: Report, line: Line) -> dict[str, Any]:
@@ -111,6 +117,7 @@ def _numbers(report: Report, line: Line) -> dict[str, Any]:
         "published_same_backbone": paper.same_backbone(settings) if paper else None,
         "published_same_split": paper.same_split(settings, report.split) if paper else None,
         "parameters": line.parameters,
+        "epoch": fmean(line.epochs) if line.epochs else None,
         "training_seconds": line.training_seconds,
         **{f"type/{name}": value for name, value in line.types.items()},
     }

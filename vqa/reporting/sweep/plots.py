@@ -1,9 +1,6 @@
 """The report's plots, as pictures that the HTML page carries inside it."""
 
-import base64
 import io
-import textwrap
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +9,13 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from vqa.evaluation.scores import FREQUENCY_BANDS
+from vqa.evaluation.table import BAND_NAMES
+from vqa.reporting.rendering import data_address
 from vqa.reporting.sweep.intervals import Estimate
 from vqa.reporting.sweep.report import Line, Report
 from vqa.reporting.sweep.rows import label
@@ -24,33 +23,43 @@ from vqa.reporting.sweep.run_scores import read_curves
 
 CURVES = {"train/loss": "Training loss", "val/accuracy": "Validation accuracy (%)"}
 STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",  # the browser sets the text, so it has every script's letters
+    "figure.figsize": (4, 3),  # inches: about a phone's width, so that its text is never shrunk much
+    "figure.constrained_layout.use": True,
+    "svg.fonttype": "none",
     "svg.hashsalt": "report",
-    "text.parse_math": False,  # a `$` in a name is a dollar sign
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "grid.alpha": 0.25,
 }
+MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆"}  # Matplotlib's, and the legend's
+
+
+@dataclass(frozen=True)
+class Series:
+    """An entry of a legend. The page sets these itself, so that long names wrap."""
+
+    name: str
+    colour: str
+    marker: str
 
 
 @dataclass(frozen=True)
 class Plot:
     title: str
     note: str
-    source: str  # a data: address
+    panels: dict[str, str]  # what each shows, and its data: address
+    legend: list[Series]
 
 
 def build_plots(report: Report) -> list[Plot]:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with matplotlib.rc_context(STYLE):
         plots = [_learning_curves(report.lines), _against_answers(report), _against_frequency(report.lines)]
     return [plot for plot in plots if plot]
 
 
 def _learning_curves(lines: Sequence[Line]) -> Plot | None:
-    figure = Figure()
-    panels = dict(zip(CURVES, figure.subplots(1, len(CURVES)), strict=True))
+    panels = {name: Figure().subplots() for name in CURVES}
     legend = {}
     for index, line in enumerate(lines):
         seeds = [read_curves(run.folder, tuple(CURVES)) for run in line.row.finished or line.row.runs]
@@ -60,7 +69,8 @@ def _learning_curves(lines: Sequence[Line]) -> Plot | None:
             if not epochs:
                 continue
             values = [[curve[epoch] for curve in curves if epoch in curve] for epoch in epochs]
-            x, style = np.array(epochs) + 1, _style(index)
+            x = np.array(epochs) + 1
+            style = _style(index)
             axes.plot(x, [np.mean(v) for v in values], markersize=3, **style)
             axes.fill_between(
                 x, [*map(min, values)], [*map(max, values)], color=style["color"], alpha=0.15, lw=0
@@ -69,9 +79,9 @@ def _learning_curves(lines: Sequence[Line]) -> Plot | None:
     for name, axes in panels.items():
         axes.set(xlabel="Epoch", ylabel=CURVES[name])
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    return _finish(
-        figure, legend, "Learning curves", "The mean over seeds; the band spans the lowest and highest."
-    )
+    drawn = [axes for axes in panels.values() if axes.lines]
+    note = "The mean over seeds; the band spans the lowest and highest."
+    return _finish(drawn, legend, "Learning curves", note)
 
 
 def _against_answers(report: Report) -> Plot | None:
@@ -83,13 +93,12 @@ def _against_answers(report: Report) -> Plot | None:
         if line.accuracy and "answers" in line.row.settings:
             series[label(line.row, others)][line.row.settings["answers"]] = line.accuracy.estimate
     sizes = sorted({size for points in series.values() for size in points}, key=lambda size: size or np.inf)
-    figure = Figure()
-    axes = figure.subplots()
+    axes = Figure().subplots()
     _points(axes, sizes, dict(enumerate(series.values())))
     axes.set_xticks(range(len(sizes)), ["all" if size is None else str(size) for size in sizes])
     axes.set(xlabel="Answers that the classifier can give", ylabel="Accuracy (%)")
     return _finish(
-        figure, dict(enumerate(series)), "Accuracy against the number of answers", "With 95% intervals."
+        [axes], dict(enumerate(series)), "Accuracy against the number of answers", "With 95% intervals."
     )
 
 
@@ -99,13 +108,14 @@ def _against_frequency(lines: Sequence[Line]) -> Plot | None:
         for index, line in enumerate(lines)
         if line.by_frequency
     }
-    figure = Figure()
-    axes = figure.subplots()
+    axes = Figure().subplots()
     _points(axes, FREQUENCY_BANDS, series)
-    axes.set_xticks(range(len(FREQUENCY_BANDS)), FREQUENCY_BANDS)
-    axes.set(xlabel="Times the true answer was seen in training", ylabel="Accuracy (%)")
+    axes.set_xticks(
+        range(len(FREQUENCY_BANDS)), [BAND_NAMES[band].removesuffix(" times") for band in FREQUENCY_BANDS]
+    )
+    axes.set(xlabel="Times that training saw the true answer", ylabel="Accuracy (%)")
     legend = {index: lines[index].label for index in series}
-    return _finish(figure, legend, "Accuracy against answer frequency", "With 95% intervals.")
+    return _finish([axes], legend, "Accuracy against answer frequency", "With 95% intervals.")
 
 
 def _points(axes: Axes, categories: Sequence[Any], series: dict[int, dict[Any, Estimate]]) -> None:
@@ -121,21 +131,25 @@ def _points(axes: Axes, categories: Sequence[Any], series: dict[int, dict[Any, E
 
 def _style(index: int) -> dict[str, Any]:
     turn = index // 10 % 4
-    return {"color": f"C{index % 10}", "linestyle": ("-", "--", ":", "-.")[turn], "marker": "os^D"[turn]}
+    return {
+        "color": f"C{index % 10}",
+        "linestyle": ("-", "--", ":", "-.")[turn],
+        "marker": list(MARKERS)[turn],
+    }
 
 
-def _finish(figure: Figure, legend: dict[int, str], title: str, note: str) -> Plot | None:
+def _finish(panels: Sequence[Axes], legend: dict[int, str], title: str, note: str) -> Plot | None:
     if not legend:
         return None
-    # XML has no way to hold most control characters.
-    names = [
-        textwrap.fill("".join(c if c.isprintable() else " " for c in name), 140) for name in legend.values()
+    series = [
+        Series(name, to_hex(_style(index)["color"]), MARKERS[_style(index)["marker"]])
+        for index, name in legend.items()
     ]
-    columns = 2 if len(names) > 4 and max(map(len, names)) < 65 else 1
-    handles = [Line2D([], [], **_style(index)) for index in legend]
-    figure.set_size_inches(10, 3.8)
-    figure.tight_layout()
-    figure.legend(handles, names, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns, frameon=False)
+    return Plot(title, note, {axes.get_ylabel(): _svg_address(axes) for axes in panels}, series)
+
+
+def _svg_address(axes: Axes) -> str:
     picture = io.BytesIO()
-    figure.savefig(picture, format="svg", bbox_inches="tight", metadata={"Date": None})
-    return Plot(title, note, "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode())
+    figure: Any = axes.figure
+    figure.savefig(picture, format="svg", metadata={"Date": None})
+    return data_address(picture.getvalue(), "image/svg+xml")

@@ -1,14 +1,16 @@
 """Turns rows into the report's numbers, before any of them is formatted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from vqa.evaluation.scores import FREQUENCY_BANDS
+from vqa.reporting.subject import Subject, data_name, size_in_words
 from vqa.reporting.sweep.intervals import Estimate, difference_interval, mean_interval
 from vqa.reporting.sweep.published import Published, find_published
 from vqa.reporting.sweep.rows import Row, choose_baselines, label, varying_columns
+from vqa.reporting.sweep.run_scores import best_epoch
 
 RARE = "1-20"
 
@@ -37,6 +39,7 @@ class Line:
     scores: dict[str, float] = field(default_factory=dict)  # WUPS and the like, averaged over seeds
     types: dict[str, float] = field(default_factory=dict)
     parameters: int | None = None
+    epochs: list[int] = field(default_factory=list)  # of each seed's best checkpoint
     training_seconds: float | None = None
 
 
@@ -47,6 +50,22 @@ class Report:
     columns: list[str]
     lines: list[Line]
     baseline: list[str]  # the selectors, as given
+
+    @property
+    def subject(self) -> Subject:
+        rows = [line.row for line in self.lines if line.row.runs]
+        return Subject(
+            data=_listed(data_name(row.runs[0].record.config["data"]) for row in rows),
+            split=self.split,
+            model=_listed(row.settings.get("model") for row in rows),
+            backbone=_listed(row.settings.get("backbone") for row in rows),
+        )
+
+    @property
+    def size(self) -> str:
+        """How much was scored. Empty if nothing was."""
+        scored = [line.row.results[0] for line in self.lines if line.row.results]
+        return _listed(size_in_words(len(one.images), len(np.unique(one.images))) for one in scored)
 
 
 def build_report(title: str, rows: Sequence[Row], split: str, baseline: Sequence[str] = ()) -> Report:
@@ -60,10 +79,15 @@ def build_report(title: str, rows: Sequence[Row], split: str, baseline: Sequence
         if outcomes := [run.record.outcome for run in row.runs if run.record.outcome]:
             line.parameters = outcomes[0].parameters
             line.training_seconds = float(np.mean([outcome.training_seconds for outcome in outcomes]))
+        line.epochs = [epoch for run in row.finished if (epoch := best_epoch(run.folder))]
         if row.results:
             _add_scores(line, None if base is row else base)
         lines.append(line)
     return Report(title, split, columns, lines, list(baseline))
+
+
+def _listed(names: Iterable[str | None]) -> str:
+    return ", ".join(dict.fromkeys(name for name in names if name))
 
 
 def _published_scores(row: Row, split: str) -> dict[str, float]:

@@ -66,7 +66,24 @@ def _scored(row: dict[str, Any]) -> tuple[str, str, str, float, int]:
 
 
 def read_curves(folder: Path, names: tuple[str, ...]) -> dict[str, dict[int, float]]:
-    """Each named metric's mean per epoch. Where a resume repeated a step, the later value counts."""
+    """Each named metric's mean per epoch."""
+    values: dict[str, dict[int, list[float]]] = {name: defaultdict(list) for name in names}
+    for (name, epoch, _), value in _logged(folder, names).items():
+        values[name][epoch].append(value)
+    return {name: {epoch: float(np.mean(v)) for epoch, v in values[name].items()} for name in names}
+
+
+def best_epoch(folder: Path) -> int | None:
+    """The first epoch with the best validation score, counted from 1. It is that of `best.ckpt`."""
+    scores = _logged(folder, ("val/accuracy",))
+    if not scores:
+        return None
+    _, epoch, _ = max(scores, key=lambda logged: scores[logged])
+    return epoch + 1
+
+
+def _logged(folder: Path, names: tuple[str, ...]) -> dict[tuple[str, int, str], float]:
+    """By name, epoch and step. Where a resume repeated a step, the later value counts."""
     earlier = sorted((folder / "log").glob("metrics-*.csv"), key=lambda path: (len(path.name), path.name))
     steps: dict[tuple[str, int, str], float] = {}
     for path in [*earlier, *(folder / "log").glob("metrics.csv")]:
@@ -80,7 +97,4 @@ def read_curves(folder: Path, names: tuple[str, ...]) -> dict[str, dict[int, flo
                         steps[name, int(float(row["epoch"])), row["step"]] = float(row[name])
                     except (KeyError, TypeError, ValueError):
                         continue  # a row holds only some metrics, and a kill can cut the last one short
-    values: dict[str, dict[int, list[float]]] = {name: defaultdict(list) for name in names}
-    for (name, epoch, _), value in steps.items():
-        values[name][epoch].append(value)
-    return {name: {epoch: float(np.mean(v)) for epoch, v in values[name].items()} for name in names}
+    return steps

@@ -17,6 +17,12 @@ OTHER_SCORES = {
     "mean_per_answer": "Mean per answer",
     "coverage": "Coverage",
 }
+MEANINGS = {
+    "wups_0.9": "WUPS gives part of a point for an answer that is near the true one in WordNet.",
+    "token_f1": "Token F1 is the overlap of the answer's words with the true one's.",
+    "mean_per_answer": "Mean per answer is the accuracy with each distinct true answer weighted equally.",
+    "coverage": "Coverage is the share of questions whose true answer is one of the classifier's classes.",
+}
 MAX_TYPES = 12  # more would not fit a page; the CSV file has them all
 
 
@@ -54,15 +60,18 @@ def seed_counts(row: Row) -> Counter[str]:
 
 
 def _accuracy(report: Report) -> Table | None:
+    counts = [f"{line.accuracy.questions:,}" if line.accuracy else "" for line in report.lines]
+    do_counts_differ = len(set(counts) - {""}) > 1
     cells = [
-        {"Seeds": _seeds(line.row)}
+        {"Seeds": _seeds(line.row), "Questions": count if do_counts_differ else ""}
         | _accuracy_cells(line, line.accuracy)
         | {
             "Published": _published(line, report.split),
             "Parameters": "" if line.parameters is None else f"{line.parameters:,}",
             "Training": _duration(line.training_seconds),
+            "Best epoch": _span(line.epochs),
         }
-        for line in report.lines
+        for line, count in zip(report.lines, counts, strict=True)
     ]
     return _table(report, f"Accuracy on {report.split}, in percent", cells, _notes(report))
 
@@ -83,7 +92,8 @@ def _other_scores(report: Report) -> Table | None:
         }
         for line in report.lines
     ]
-    return _table(report, "Other scores", cells, _parentheses_note(cells))
+    meanings = [text for name, text in MEANINGS.items() if any(name in line.scores for line in report.lines)]
+    return _table(report, "Other scores", cells, meanings + _parentheses_note(cells))
 
 
 def _by_type(report: Report) -> Table | None:
@@ -173,6 +183,10 @@ def _parentheses_note(cells: Sequence[dict[str, str]]) -> list[str]:
     return ["In parentheses: the published figure, to which the first table's marks apply."] * used
 
 
+def _span(epochs: Sequence[int]) -> str:
+    return " to ".join(map(str, sorted({min(epochs), max(epochs)}))) if epochs else ""
+
+
 def _duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
@@ -184,7 +198,7 @@ def _duration(seconds: float | None) -> str:
 def _notes(report: Report) -> list[str]:
     lines = report.lines
     scored = [line for line in lines if line.accuracy]
-    notes = []
+    notes = [report.subject.sentences(report.size)]
     if any(len(line.row.results) > 1 for line in scored):
         notes.append(
             "Mean ± standard deviation over seeds. The 95% intervals allow for other seeds and images."
