@@ -71,7 +71,12 @@ class ModelConfig:
 
 def write_checkpoint(contents: Mapping[str, Any], path: Path) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
-        torch.save(contents, file)
+        try:
+            torch.save(contents, file)
+        except RuntimeError as error:  # on a full disk, torch fails again as it closes the archive
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
