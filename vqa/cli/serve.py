@@ -28,13 +28,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         check_output(options.out, options.checkpoint)
     answerer = load_answerer(options)
 
-    from vqa.reporting.serving.destination import Destination
+    from vqa.reporting.serving.destination import Destination, taught_name
     from vqa.reporting.serving.model import ServedModel
     from vqa.reporting.serving.route import PATH
     from vqa.reporting.serving.server import launch
 
     checkpoint = options.checkpoint
-    destination = Destination(options.out or _taught_name(checkpoint), numbered=not options.out)
+    destination = Destination(options.out or taught_name(checkpoint), numbered=not options.out)
     model = ServedModel(answerer, checkpoint.name, options.risk, None if options.read_only else destination)
     page = launch(model, options.port)
     print(f"Open {page.local_url} in a browser. Ctrl-C stops the server.")
@@ -57,7 +57,3 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     if options.port is not None and not 1 <= options.port <= 65535:
         parser.error("--port must be between 1 and 65535")
     return options
-
-
-def _taught_name(checkpoint: Path) -> Path:
-    return checkpoint.with_stem(f"{checkpoint.stem}-taught")

@@ -59,6 +59,13 @@ class Destination:
             yield self._base.with_stem(f"{self._base.stem}-{number}")
 
 
+def taught_name(model: Path) -> Path:
+    """Beside a checkpoint or a saved folder. For a name on the hub, in the working directory."""
+    model = model.expanduser().absolute()
+    folder = model.parent if model.exists() else Path.cwd()
+    return folder / f"{model.stem if model.is_file() else model.name}-taught.ckpt"
+
+
 def _version(path: Path) -> tuple[int, int] | None:
     try:
         status = path.stat()
