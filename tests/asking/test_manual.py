@@ -55,7 +55,7 @@ def follow(shapes, tmp_path, monkeypatch):
 
 def test_the_page_on_asking(follow, shapes, capsys):
     train("outputs/demo", *shapes)
-    follow(ASKING)
+    follow(ASKING + (ROOT / "docs" / "pages.md").read_text(encoding="utf-8"))
     assert "Answer: purple" in capsys.readouterr().out
     assert Path("attention.png").is_file() and Path("outputs/errors/gallery.html").is_file()
 
