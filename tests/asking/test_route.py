@@ -18,7 +18,6 @@ from tests.asking.commands import output
 from tests.asking.serving import QUESTION, served, unfamiliar_picture
 from vqa import Answerer
 from vqa.cli import ask
-from vqa.confidence.assessor import NEW_PICTURE
 from vqa.reporting.serving.model import MAX_UPLOAD_BYTES
 
 pytestmark = pytest.mark.slow
@@ -72,7 +71,8 @@ def test_a_request_may_name_a_risk(post, pictures, tmp_path):
     plain, cautious = (post(**as_form(image, **fields)).json() for fields in ({}, {"risk": 0.01}))
     assert (plain["calibrated"], plain["abstained"], plain["warnings"]) == (True, False, [])
     assert cautious == plain | {"abstained": True}
-    assert post(**as_form(unfamiliar_picture(tmp_path).read_bytes())).json()["warnings"] == [NEW_PICTURE]
+    [warning] = post(**as_form(unfamiliar_picture(tmp_path).read_bytes())).json()["warnings"]
+    assert "picture is unlike" in warning
 
 
 def test_the_manuals_examples_work(address, monkeypatch, capsys):

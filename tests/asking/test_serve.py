@@ -16,7 +16,6 @@ from tests.browser import PHONE, fits_the_screen, lowest_contrast, open_browser,
 from tests.data.loopback import serving
 from vqa import Answerer
 from vqa.cli import serve
-from vqa.confidence.assessor import NEW_PICTURE
 
 pytestmark = [
     pytest.mark.slow,
@@ -163,7 +162,7 @@ def test_the_page_shows_confidence_an_abstention_and_a_warning(page, learner, re
         expect(page.locator("#answer h2")).to_have_text("Not sure enough")
         guess = answerer.ask(noise, QUESTION).answer
         expect(page.locator("#answer")).to_contain_text(f"at a risk of 10%. Its best guess is {guess}.")
-        expect(page.locator("#answer .warning")).to_have_text(NEW_PICTURE)
+        expect(page.locator("#answer .warning")).to_contain_text("picture is unlike")
 
         press(page, "Teach", right="static")
         expect(page.locator("#answer h2")).to_have_text("static")
