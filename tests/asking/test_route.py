@@ -111,6 +111,7 @@ BROKEN = {
     "deep JSON": (as_bytes(b"[" * 100_000, "application/json"), 400, "Invalid JSON"),
     "not UTF-8": (as_bytes(b'{"question": "\xff"}', "application/json"), 400, "Invalid JSON"),
     "a list": ({"json": [1]}, 400, "should be an object"),
+    "a data set": ({"json": dict.fromkeys(range(30_000))}, 400, "far more values"),
     "no boundary": (as_bytes(b"x", "multipart/form-data"), 400, "boundary"),
     "not a form": (as_bytes(b"nonsense", "multipart/form-data; boundary=b"), 400, "multipart"),
     "no picture": ({"json": {"question": QUESTION}}, 400, "image: Field required"),

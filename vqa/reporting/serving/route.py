@@ -22,6 +22,8 @@ from vqa.reporting.serving.model import MAX_CHOICES, MAX_UPLOAD_BYTES, ServedMod
 
 PATH = "/api/ask"
 
+_MAX_COMMAS = 20_000  # refusing a whole data set's JSON field by field would take minutes
+
 
 class Query(pydantic.BaseModel, extra="forbid"):
     image: bytes
@@ -89,6 +91,8 @@ async def _read_form(request: Request) -> tuple[Query, str]:
 
 
 def _read_json(body: bytes) -> Query:
+    if body.count(b",") > _MAX_COMMAS:
+        raise VQAError("The request holds far more values than one question has.")
     query = Query.model_validate_json(body)
     text = query.image.partition(b",")[2] if query.image.startswith(b"data:") else query.image
     try:
