@@ -16,9 +16,10 @@ import pytest
 
 from tests.asking.commands import output
 from tests.asking.serving import QUESTION, served, unfamiliar_picture
+from tests.support import train
 from vqa import Answerer
 from vqa.cli import ask
-from vqa.reporting.serving.model import MAX_UPLOAD_BYTES
+from vqa.reporting.serving.model import MAX_UPLOAD_BYTES, ServedModel
 
 pytestmark = pytest.mark.slow
 
@@ -62,8 +63,18 @@ def test_the_route_gives_what_vqa_ask_prints(post, learner, pictures, capsys):
         as_json(f"data:image/png;base64,{base64.b64encode(image).decode()}", choices=choices, top=2),
     ):
         reply = post(**request).json()
-        assert reply.pop("notes")[0] == "The model never met “バナナ” as an answer."
+        assert reply.pop("notes")[0] == "The model never learned “バナナ” as an answer."
         assert reply == json.loads(printed)
+
+
+def test_a_choice_beyond_the_classes_is_remarked_on(shapes, pictures, tmp_path):
+    answerer = Answerer.load(train(tmp_path, *shapes, "answers=2") / "checkpoints" / "best.ckpt")
+    first, second, third = answerer.vocabulary.answers[:3]
+    notes = ServedModel(answerer, "", None, None).notes_on_choices
+    assert notes(pictures / "test0.png", QUESTION, [first.upper(), second.upper()]) == []
+    assert notes(pictures / "test0.png", QUESTION, [first, second, third]) == [
+        f"The model never learned “{third}” as an answer."
+    ]
 
 
 def test_a_request_may_name_a_risk(post, pictures, tmp_path):

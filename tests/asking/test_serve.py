@@ -87,7 +87,7 @@ def test_the_page_answers_learns_and_saves_and_markup_stays_text(page, learner, 
 
         press(page, "Ask", choices="red\nbanana")
         expect(page.locator("#answer .caution")).to_contain_text(
-            ["never met “banana” as an answer", f"leave out the taught answer, “{MARKUP}”"]
+            ["never learned “banana” as an answer", f"leave out the taught answer, “{MARKUP}”"]
         )
 
         (tmp_path / "best-taught-1.ckpt").write_bytes(b"another server's")
@@ -159,7 +159,7 @@ def test_the_page_shows_confidence_an_abstention_and_a_warning(page, learner, re
         page.goto(server.local_url)
         show(page, noise)
         press(page, "Ask", question=QUESTION)
-        expect(page.locator("#answer h2")).to_have_text("Not sure enough")
+        expect(page.locator("#answer h2")).to_have_text("No reliable answer")
         guess = answerer.ask(noise, QUESTION).answer
         expect(page.locator("#answer")).to_contain_text(f"at a risk of 10%. Its best guess is {guess}.")
         expect(page.locator("#answer .warning")).to_contain_text("picture is unlike")

@@ -10,7 +10,6 @@ from pathlib import Path
 from PIL import Image
 
 from vqa.answerer import Answerer
-from vqa.batching.parsed import NONE
 from vqa.errors import VQAError
 from vqa.features.images import open_image
 from vqa.metrics.answers import answer_key
@@ -73,10 +72,12 @@ class ServedModel:
             own = self._answerer.ask(upload, question)
             vocabulary = self._answerer.vocabulary
             ids = vocabulary.answer_ids(choices)
+            # Only a memory of examples can give an answer beyond the classifier's classes.
+            learned = range(len(vocabulary.answers) if self._answerer.can_learn else vocabulary.classes)
         notes = []
-        if unknown := [choice for choice, answer_id in zip(choices, ids, strict=True) if answer_id == NONE]:
+        if unknown := [choice for choice, i in zip(choices, ids.tolist(), strict=True) if i not in learned]:
             listed = ", ".join(f"“{choice}”" for choice in dict.fromkeys(unknown))
-            notes.append(f"The model never met {listed} as an answer.")
+            notes.append(f"The model never learned {listed} as an answer.")
         offered = {answer_key(choice, vocabulary.scoring) for choice in choices}
         if answer_key(own.answer, vocabulary.scoring) not in offered:
             whose = "the taught" if any(stored.taught for stored in own.evidence) else "the model's own"
