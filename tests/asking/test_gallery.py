@@ -178,14 +178,17 @@ def test_a_search_reads_question_answer_and_truth_and_has_its_own_figures(page, 
 
 @pytest.mark.slow
 def test_the_focus_never_hides_under_the_filter_bar(page, show):
-    page.set_viewport_size({"width": 1000, "height": 500})
     supported = result(evidence=[Evidence("0.png", "Why?", "red", 0.5, False)])
-    show([row(number) for number in range(16)], [supported] * 16)
-    page.locator("summary").last.focus()
-    for _ in range(15):
-        page.keyboard.press("Shift+Tab")
-        bar = page.locator("form").bounding_box()
-        assert page.locator("summary:focus").bounding_box()["y"] >= bar["y"] + bar["height"]
+    show([row(number) for number in range(36)], [supported] * 36)
+    first_of_second_row = page.locator("summary").nth(3)
+    first_of_second_row.focus()
+    page.locator("summary").nth(2).evaluate(
+        "earlier => scrollBy(0, earlier.getBoundingClientRect().top - 10)"
+    )
+    page.keyboard.press("Shift+Tab")
+    bar = page.locator("form").bounding_box()
+    assert bar["y"] == 0
+    assert page.locator("summary:focus").bounding_box()["y"] >= bar["height"]
 
 
 @pytest.mark.slow
