@@ -41,6 +41,7 @@ class ModelConfig:
     inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # `Input.describe()` by name
     data: dict[str, Any] | None = None
     data_dir: str | None = None
+    epoch: int | None = None  # the one that the weights are from, counted from 1; None if not recorded
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> "ModelConfig":
@@ -70,7 +71,12 @@ class ModelConfig:
 
 def write_checkpoint(contents: Mapping[str, Any], path: Path) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
-        torch.save(contents, file)
+        try:
+            torch.save(contents, file)
+        except RuntimeError as error:  # on a full disk, torch fails again as it closes the archive
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
