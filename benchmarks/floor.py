@@ -1,13 +1,15 @@
 """The floor: the time that a step's unavoidable matrix products take at this machine's best rate."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
-from vqa.nn.attention import StackedAttention
 
-from benchmarks.workloads import Bench
+from benchmarks.workloads import Bench, grid_input
+from vqa.models.san import StackedAttention
+from vqa.training.fitting import TrainingSetup
 
 _PER_IMAGE = re.compile(r"attention\.(project|hops\.\d+\.image|visual\.item)\.")
 _PER_WORD = re.compile(r"encoder\.|attention\.textual\.(item|score)\.")
@@ -37,13 +39,23 @@ def operations_per_question(model: Any, regions: int, words: float, questions_pe
     return 2 * products
 
 
-def best_rate(bench: Bench, dtype: torch.dtype) -> float:
-    """Operations a second in a large product: the best of several tries."""
+def operations_of_run(run: TrainingSetup) -> float:
+    """For a question of the run's training split."""
+    split = run.data.splits["train"]
+    words = len(split.tokens.values) / len(split)
+    return operations_per_question(
+        run.model, grid_input(run).grids.regions, words, len(split) / len(split.images)
+    )
+
+
+def machine_rate(bench: Bench) -> Callable[[], float]:
+    """A function that measures float32 operations a second in a large product: the best of three tries."""
     side = 256 if bench.quick else 8192 if bench.on_gpu else 2048
-    a, b, out = torch.randn(3, side, side, device=bench.device, dtype=dtype)
-    seconds = []
-    for _ in range(10):
+    a, b, out = torch.randn(3, side, side, device=bench.device)
+
+    def seconds() -> float:
         began = bench.clock()
         torch.mm(a, b, out=out)
-        seconds.append(bench.clock() - began)
-    return 2 * side**3 / min(seconds)
+        return bench.clock() - began
+
+    return lambda: 2 * side**3 / min(seconds() for _ in range(3))

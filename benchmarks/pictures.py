@@ -40,8 +40,6 @@ def extraction(bench: Bench) -> Iterator[Figure]:
                 in_bf16 = max(in_bf16, _extraction_rate(bench, backbone, images, BFLOAT16))
         what = f"Extraction, {backbone.name}"
         detail = f"{number(in_float32)} and {number(bare)} images/s"
-        if not is_native:
-            detail += "; bf16 is untried, as this device lacks it"
         yield Figure(f"{what}: against the bare network", 100 * in_float32 / bare, "%", detail, at_least=90)
         if in_bf16:
             detail = f"{number(in_bf16)} and {number(in_float32)} images/s"
@@ -75,7 +73,7 @@ def latency(bench: Bench) -> Iterator[Figure]:
     for model, title in MODELS.items():
         stopwatch = loop.Stopwatch(bench, steps=1, skip=0)
         run = loop.train(bench, bench.daquar, stopwatch, *bench.daquar.model(model), "trainer.max_steps=1")
-        answerer = Answerer.load(Path(run.trainer.default_root_dir, "checkpoints", "best.ckpt"), bench.device)
+        answerer = Answerer.load(run.saver.best, bench.device)
         seconds: dict[str, list[float]] = {"a new picture": [], "the same picture": []}
         for photograph in photographs:
             for times in seconds.values():

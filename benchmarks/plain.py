@@ -14,32 +14,34 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, RandomSampler
-from vqa.models.recipe import OPTIMIZERS
-from vqa.nn.attention import StackedAttention
-from vqa.nn.encoders import BiLSTMEncoder, LSTMEncoder
 
-from benchmarks.workloads import Bench
-from vqa.batching.collation import Collator
-from vqa.features.cache.grids import Grids
+from benchmarks.workloads import Bench, grid_input
+from vqa.models.memvqa import BiLSTMEncoder
+from vqa.models.optimization import OPTIMIZERS
+from vqa.models.san import LSTMEncoder, StackedAttention
 from vqa.nn.parts import Questions, masked_mean, masked_softmax
-from vqa.training.fitting import Run
+from vqa.training.fitting import TrainingSetup
 
 
 class PlainQuestions(Dataset):
     """One question and its grid at a time, from one HDF5 array."""
 
-    def __init__(self, collator: Collator, grids: Grids, path: Path) -> None:
+    def __init__(self, run: TrainingSetup, path: Path) -> None:
+        grids = grid_input(run).grids
         if not path.exists():
             with h5py.File(path, "w") as file:
                 array = file.create_dataset("grids", (len(grids), grids.regions, grids.channels), "float16")
                 for row in range(len(grids)):
                     array[row] = grids.read([row]).values[0].numpy()
-        split, rows = collator.split, collator.learnable()
+        collator = run.data.collators["train"]
+        split = collator.split
+        rows = run.data.training_rows
         places, mask = split.tokens.positions(rows)
         self.tokens = collator.word_ids[split.tokens.values[places]] * mask
-        self.images = collator.grid_rows[split.image[rows]]
+        self.images = grid_input(run).rows["train"][rows]
         self.labels = collator.answer_ids[split.label[rows]].clip(0, collator.classes - 1)
-        self.path, self.array = path, None
+        self.path = path
+        self.array = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -58,14 +60,15 @@ class PlainQuestions(Dataset):
 
 def forward(model: Any, grids: Tensor, tokens: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
     """The logits, and the query that the memory was asked."""
-    grids, mask = grids.float(), tokens != 0
+    grids = grids.float()
+    mask = tokens != 0
     if model.normalize:
         grids = F.normalize(grids, dim=-1) * grids.shape[-1] ** 0.5
     vector, words = _encode(model.encoder, tokens, mask)
     if isinstance(model.attention, StackedAttention):
-        query = model.query(_stacked(model.attention, grids, vector))
+        query = _stacked(model.attention, grids, vector)
     else:
-        query = model.query(_coattention(model.attention, grids, words, mask))
+        query = model.controller(model.dropout(_coattention(model.attention, grids, words, mask)))
     return model.head(torch.cat([query, model.memory.read(query, images)], -1)), query
 
 
@@ -73,24 +76,20 @@ def _encode(encoder: Any, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]
     if not isinstance(encoder, LSTMEncoder | BiLSTMEncoder):
         encoded = encoder(Questions(tokens, mask))
         return encoded.vector, encoded.words
-    x, rows, last = (
-        encoder.embedding(tokens),
-        torch.arange(len(tokens), device=tokens.device),
-        mask.sum(1) - 1,
-    )
+    x = encoder.embedding(tokens)
+    rows = torch.arange(len(tokens), device=tokens.device)
+    last = mask.sum(1) - 1
     if isinstance(encoder, LSTMEncoder):
         states = encoder.lstm(x)[0]
         return states[rows, last], states
     mirror = (last[:, None] - torch.arange(mask.shape[1], device=mask.device)) % mask.shape[1]
-    ahead, behind = (
-        encoder.forwards(x)[0],
-        encoder.backwards(x[rows[:, None], mirror])[0][rows[:, None], mirror],
-    )
+    ahead = encoder.forwards(x)[0]
+    behind = encoder.backwards(x[rows[:, None], mirror])[0][rows[:, None], mirror]
     return torch.cat([ahead[rows, last], behind[:, 0]], -1), torch.cat([ahead, behind], -1)
 
 
 def _stacked(attention: Any, grids: Tensor, u: Tensor) -> Tensor:
-    v = torch.tanh(attention.project(grids))
+    v = attention.project(grids)
     for hop in attention.hops:
         p = hop.score(torch.tanh(hop.image(v) + hop.query(u)[:, None])).softmax(1)
         u = u + (p.transpose(1, 2) @ v).squeeze(1)
@@ -102,26 +101,26 @@ def _coattention(attention: Any, grids: Tensor, q: Tensor, mask: Tensor) -> Tens
     m0 = torch.tanh(v.mean(1)) * masked_mean(q, mask)
 
     def scores(glimpse: Any, items: Tensor) -> Tensor:
-        return glimpse.score(torch.tanh(glimpse.item(items)) * torch.tanh(glimpse.base(m0))[:, None]).squeeze(
-            -1
-        )
+        h = torch.tanh(glimpse.item(items)) * torch.tanh(glimpse.base(m0))[:, None]
+        return glimpse.score(h).squeeze(-1)
 
     v_star = torch.tanh(scores(attention.visual, v).softmax(-1)[:, None] @ v)
     q_star = masked_softmax(scores(attention.textual, q), mask)[:, None] @ q
     return torch.cat([v_star, q_star], -1).squeeze(1)
 
 
-def time_plain(bench: Bench, run: Run, path: Path, steps: int) -> tuple[float, float]:
+def time_plain(bench: Bench, run: TrainingSetup, path: Path, steps: int) -> tuple[float, float]:
     """Questions a second in training, and in evaluation (without scoring)."""
     model: Any = run.model.to(bench.device)
-    assert run.data.grids is not None
-    questions = PlainQuestions(run.data.collators["train"], run.data.grids, path)
-    size, warm_up = run.data.loading.batch_size, 10 if bench.on_gpu else 1
+    optim = model.training_config.optim
+    questions = PlainQuestions(run, path)
+    size = run.data.loader_config.batch_size
+    warm_up = 10 if bench.on_gpu else 1
     sampler = RandomSampler(questions, num_samples=(warm_up + steps) * size)
     loader = DataLoader(
         questions, size, sampler=sampler, num_workers=4 * bench.on_gpu, pin_memory=bench.on_gpu
     )
-    optimizer = OPTIMIZERS[model.recipe.name](model.parameters(), lr=model.recipe.lr)
+    optimizer = OPTIMIZERS[optim.name](model.parameters(), lr=optim.lr)
 
     def batches() -> Iterator[list[Tensor]]:
         return ([part.to(bench.device, non_blocking=True) for part in batch] for batch in loader)
@@ -134,7 +133,7 @@ def time_plain(bench: Bench, run: Run, path: Path, steps: int) -> tuple[float, f
                 loss = F.cross_entropy(logits, labels)
             optimizer.zero_grad()
             loss.backward()
-            nn.utils.clip_grad_norm_(model.parameters(), model.recipe.clip or torch.inf)
+            nn.utils.clip_grad_norm_(model.parameters(), optim.clip or torch.inf)
             model.memory.write(query.detach(), labels, images)
             optimizer.step()
             yield

@@ -10,11 +10,23 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from pkgutil import resolve_name
 
 from benchmarks.figures import Figure, table
 from vqa.cli.errors import friendly_errors
 
-SECTIONS = ("daquar", "vqa", "memory", "extraction", "latency", "startup", "epoch", "compile")
+SECTIONS = {  # each one's module and function, which are imported late so that --help needs no torch
+    "daquar": "training:daquar",
+    "vqa": "training:vqa",
+    "memory": "training:memory",
+    "feeding": "feeding:feeding",
+    "extraction": "pictures:extraction",
+    "latency": "pictures:latency",
+    "startup": "startup:startup",
+    "rehearsal": "rehearsal:rehearsal",
+    "epoch": "training:epoch",
+    "compile": "training:compiled",
+}
 GPU_SECTIONS = ("epoch", "compile")
 
 
@@ -42,19 +54,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     import torch
 
-    from benchmarks import pictures, startup, training
     from benchmarks.workloads import Bench
+    from vqa.features.precision import has_native_bf16
 
-    measure = {
-        "daquar": training.daquar,
-        "vqa": training.vqa,
-        "memory": training.memory,
-        "extraction": pictures.extraction,
-        "latency": pictures.latency,
-        "startup": startup.startup,
-        "epoch": training.epoch,
-        "compile": training.compiled,
-    }
     with tempfile.TemporaryDirectory(prefix="vqa-bench-", ignore_cleanup_errors=True) as folder:
         data_dir = Path(os.environ.get("VQA_DATA_DIR", "data")).absolute()
         bench = Bench(Path(folder), data_dir, options.quick, options.overrides)
@@ -62,6 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         notes = [f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}"]
         if not bench.daquar_images:
             notes.append("DAQUAR is not in VQA_DATA_DIR: synthetic data of its shape takes its place.")
+        if not has_native_bf16(bench.device):
+            notes.append("This device lacks bf16, so its speed is untried.")
         if options.quick:
             notes.append("--quick: the sizes are tiny, so these figures mean nothing.")
         if options.overrides:
@@ -70,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         figures: list[Figure] = []
         for section in options.only or [s for s in SECTIONS if bench.on_gpu or s not in GPU_SECTIONS]:
             began = time.perf_counter()
-            figures += measure[section](bench)
+            figures += resolve_name(f"benchmarks.{SECTIONS[section]}")(bench)
             print(f"Measured {section} in {time.perf_counter() - began:.0f} s", file=sys.stderr)
             if options.out:  # after each section, so that a run that is cut off leaves what it has
                 options.out.parent.mkdir(parents=True, exist_ok=True)

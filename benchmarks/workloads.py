@@ -5,21 +5,26 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from time import perf_counter
+from typing import cast
 
 import torch
 from hydra import compose, initialize_config_dir
 
 from benchmarks import synthetic
 from benchmarks.synthetic import Shape, Synthetic, plant_grids
+from vqa.batching.inputs import GridInput
 from vqa.cli.entry import CONFIG_DIR
 from vqa.cli.overrides import quote
 from vqa.cli.train import train_settings
 from vqa.data.daquar import Daquar
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
+from vqa.training.fitting import TrainingSetup
 from vqa.training.settings import TrainSettings
 
 SYNTHETIC = "data._target_=benchmarks.synthetic.Synthetic"
+FLOAT32 = "trainer.precision=32"  # `auto` is bf16 wherever that is native
+BF16 = "trainer.precision=bf16-mixed"
 _TINY = ["sizes.embedding=8", "sizes.hidden=16", "sizes.filters=[4,6,6]", "sizes.attention=8"]
 
 
@@ -31,6 +36,10 @@ class Workload:
 
     def model(self, name: str) -> list[str]:
         return [f"model={name}", *([f"encoder={self.encoder}"] if name == "san" else [])]
+
+
+def grid_input(run: TrainingSetup) -> GridInput:
+    return cast(GridInput, run.data.inputs[GridInput.name])
 
 
 @dataclass

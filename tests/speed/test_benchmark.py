@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import floor, plain, run, startup, synthetic
 from benchmarks.figures import Figure, table
 from benchmarks.workloads import Bench
+from vqa.features.precision import has_native_bf16
 from vqa.training.fitting import set_up
 
 SMALL = replace(synthetic.VQA, train=60, val=12, words=30, answers=5)
@@ -30,12 +31,12 @@ def built(bench, shape, *overrides):
 @pytest.mark.parametrize("model", [["model=san"], ["model=san", "encoder=lstm"], ["model=memvqa"]])
 def test_the_plain_baseline_is_the_same_model(bench, model):
     ours = built(bench, SMALL, *model)
-    questions = plain.PlainQuestions(ours.data.collators["train"], ours.data.grids, bench.folder / "plain.h5")
+    questions = plain.PlainQuestions(ours, bench.folder / "plain.h5")
     rows = np.arange(5, 20)
     grids, tokens, images, _ = default_collate([questions[row] for row in rows])
-    batch = ours.data.batch("train", rows)
+    batch = ours.data.batch("train", rows, bench.device)
     assert tokens.shape[1] == SMALL.most_words > batch.questions.tokens.shape[1]
-    assert len(grids) == len(rows) > len(batch.regions.values)
+    assert len(grids) == len(rows) > len(batch.inputs["grids"].values)
     logits, _ = plain.forward(ours.model.eval(), grids, tokens, images)
     torch.testing.assert_close(logits, ours.model(batch).logits)
 
@@ -43,7 +44,7 @@ def test_the_plain_baseline_is_the_same_model(bench, model):
 @pytest.mark.parametrize("model", ["san", "memvqa"])
 def test_the_floor_is_torchs_own_count_of_a_batch_without_padding(bench, model):
     ours = built(bench, replace(SMALL, mean_words=100, most_words=3), f"model={model}", "encoder=cnn")
-    batch = ours.data.batch("train", np.arange(30))
+    batch = ours.data.batch("train", np.arange(30), bench.device)
     with FlopCounterMode(display=False) as counter:
         ours.model(batch).logits.sum().backward()
     counted = floor.operations_per_question(ours.model, regions=4, words=3, questions_per_image=3) * 30
@@ -69,7 +70,7 @@ def test_a_quick_run_reports_and_says_that_its_data_is_made_up(tmp_path, monkeyp
         ["--quick", "--only=daquar", "--only=extraction", "--only=latency", f"--out={tmp_path / 'out.json'}"]
     )
     figures = json.loads((tmp_path / "out.json").read_text(encoding="utf-8"))["figures"]
-    assert len(figures) == 13
+    assert len(figures) == 13 + 2 * has_native_bf16(Bench(tmp_path, tmp_path).device)
     assert all(figure["value"] > 0 for figure in figures)
     printed = capsys.readouterr().out
     assert "synthetic data of its shape" in printed
