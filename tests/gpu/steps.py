@@ -8,7 +8,7 @@ from pytorch_lightning import Callback, Trainer
 from torch import nn
 
 # Four steps an epoch on `shapes`. timm's smallest ResNet is built in a fraction of ResNet-18's time.
-GPU = ["trainer.accelerator=gpu", "batch_size=18", "backbone=test_resnet"]
+GPU = ["trainer.accelerator=gpu", "trainer.precision=auto", "batch_size=18", "backbone=test_resnet"]
 
 
 class StepWatch(Callback):
@@ -17,6 +17,7 @@ class StepWatch(Callback):
     def __init__(self):
         self.steps_without_waiting = 0
         self.precision = None
+        self.grids = None  # where the run says that they are
         self.layer_types = set()  # of what linear and convolutional layers gave
         self._losses = []
         self._hooks = []
@@ -27,6 +28,8 @@ class StepWatch(Callback):
 
     def on_train_start(self, trainer, model):
         self.precision = trainer.precision
+        if grids := trainer.datamodule.inputs.get("grids"):
+            self.grids = grids.status()
         assert trainer.strategy.root_device.type == "cuda"
         for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
             assert tensor.is_cuda, f"{name} is on {tensor.device}"

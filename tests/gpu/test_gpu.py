@@ -12,6 +12,7 @@ from tests.gpu.steps import GPU, StepWatch, watching
 from tests.support import TINY, evaluate, merged, metrics, predictions, run, train
 from vqa import Answerer
 from vqa.cli import extract
+from vqa.features.cache import feeding
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
 
@@ -19,12 +20,18 @@ STEADY_RATE = ["optim.schedule=constant", "optim.warmup=0"]  # so that an early 
 FEW_QUESTIONS = ["batch_size=3", "trainer.limit_train_batches=4"]  # for a memory that takes them one by one
 MODELS = {
     "san-cnn": ["model=san", "encoder=cnn"],
-    "san-lstm": ["model=san", "encoder=lstm"],
+    "san-lstm": ["model=san", "encoder=lstm", "backbone.storage=int8", "backbone.precision=auto"],
     "memvqa-lrua": ["model=memvqa", "memory=lrua", *STEADY_RATE],
     "memvqa-literal": ["model=memvqa", "memory=literal", *FEW_QUESTIONS],
     "recall": ["model=recall"],
     "blind": ["model=blind"],
     "guess": ["model=guess"],
+}
+STREAMING = {  # the device's spare bytes, further keys, and what the run then says of its grids
+    "san-cnn": (10**9, ["grids_on_device=false", "workers=0"], "streamed"),
+    "san-lstm": (12_000, [], "% of"),
+    "memvqa-lrua": (24_000, [], "% of"),
+    "recall": (0, [], "streamed"),
 }
 CLOSE = 5e-3  # of two probabilities: a card's convolutions and LSTMs multiply in TF32
 SAME_LOSS = 2e-4  # relative: atomic additions make a card's sums vary
@@ -94,10 +101,16 @@ def test_evaluation_agrees_with_validation(trained, tmp_path):
     assert (scored / "gallery.html").is_file()
 
 
-def test_streamed_grids_train_as_resident_ones_do(trained, tmp_path):
-    resident = trained("san-cnn")
+@pytest.mark.parametrize("model", STREAMING)
+def test_streamed_grids_train_as_resident_ones_do(model, trained, tmp_path, monkeypatch):
+    resident = trained(model)
+    spare_bytes, overrides, status = STREAMING[model]
+    monkeypatch.setattr(feeding, "spare_memory", lambda device: spare_bytes)
     with watching() as watch:
-        train(tmp_path, *resident.overrides, "grids_on_device=false", "workers=0")
+        train(tmp_path, *resident.overrides, *overrides)
+    assert resident.watch.grids.endswith("B of grids resident") and "%" not in resident.watch.grids
+    assert status in watch.grids
+    assert watch.steps_without_waiting == 2
     assert watch.losses == pytest.approx(resident.watch.losses, rel=SAME_LOSS)
 
 
@@ -126,11 +139,17 @@ def test_teaching_and_forgetting(trained, pictures, tmp_path):
 
 def test_extraction_gives_the_grids_that_the_cpu_does(shapes, tmp_path):
     grids = {}
-    for accelerator in ("gpu", "cpu"):
-        folder = tmp_path / accelerator
+    for accelerator, precision in [("cpu", "float32"), ("gpu", "float32"), ("gpu", "bfloat16")]:
+        folder = tmp_path / f"{accelerator}-{precision}"
+        keys = [f"trainer.accelerator={accelerator}", f"backbone.precision={precision}"]
         places = [f"cache_dir={folder / 'cache'}", f"hydra.run.dir={folder / 'run'}"]
-        run(extract.main, *merged(*TINY, *shapes, *GPU, f"trainer.accelerator={accelerator}", *places))
+        run(extract.main, *merged(*TINY, *shapes, *GPU, *keys, *places))
         (shard,) = folder.glob("cache/features/*/*.h5")
         with h5py.File(shard) as file:
-            grids[accelerator] = file["values"][:].astype(np.float32)
-    assert np.linalg.norm(grids["gpu"] - grids["cpu"]) < 0.02 * np.linalg.norm(grids["cpu"])
+            grids[accelerator, precision] = file["values"][:].astype(np.float32)
+    expected = grids["cpu", "float32"]
+    errors = {
+        case: np.linalg.norm(found - expected) / np.linalg.norm(expected) for case, found in grids.items()
+    }
+    assert errors["gpu", "float32"] < 0.002
+    assert errors["gpu", "float32"] < errors["gpu", "bfloat16"] < 0.05
