@@ -143,7 +143,8 @@ class AttentionClassifier(Classifier):
             written = [query, batch.labels, batch.image_ids]
             if self.trainer.world_size > 1:
                 written = [self.trainer.strategy.all_gather(tensor).flatten(0, 1) for tensor in written]
-            pieces.append([tensor[: batch.slice.total] for tensor in written])
+                written = [tensor[: batch.slice.total] for tensor in written]
+            pieces.append(written)
         self._unwritten = []
         if pieces:
             self.memory.write(*(torch.cat(column) for column in zip(*pieces, strict=True)))

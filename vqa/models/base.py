@@ -245,7 +245,8 @@ class Model(LightningModule):
             group["lr"] = group["peak_lr"] * factor
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         optim.clip_gradients(parameters)
-        optim.add_gradient_noise(parameters, self.global_step, self._step_seed("noise"))  # alike on all ranks
+        seeds = self._step_seed("noise"), self._step_seed("noise", ahead=1)  # alike on all ranks
+        optim.add_gradient_noise(parameters, self.global_step, *seeds)
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             self.after_backward()
 
@@ -265,8 +266,8 @@ class Model(LightningModule):
             with self.evaluating():
                 self.before_scoring(self._data.in_order("train"))
 
-    def _step_seed(self, *purpose: object) -> int:
-        text = repr((self.training_config.seed, self.global_step, purpose))
+    def _step_seed(self, *purpose: object, ahead: int = 0) -> int:
+        text = repr((self.training_config.seed, self.global_step + ahead, purpose))
         return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
 
     # Scoring

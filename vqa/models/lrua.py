@@ -17,11 +17,10 @@ Shapes: Q questions, S slots, D the width of a query and of a slot.
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vqa.errors import VQAError
-from vqa.nn.layers import SlotMemory
+from vqa.nn.layers import SlotMemory, unit_length
 
 NO_IMAGE = -1  # image ids are never negative
 
@@ -78,8 +77,8 @@ class LRUAMemory(SlotMemory):
         self.read_entropy = torch.special.entr(weights).sum() / len(queries)
 
     def _read_weights(self, queries: Tensor, image_ids: Tensor, slots: Tensor) -> Tensor:
-        keys = F.normalize(queries, dim=-1) * self.log_sharpness.exp()
-        logits = keys @ F.normalize(slots, dim=-1).T  # [Q, S]
+        keys = unit_length(queries) * self.log_sharpness.exp()
+        logits = keys @ unit_length(slots).T  # [Q, S]
         if self.training:  # a new picture will find no slot of its own, so training must not lean on one
             logits = logits.masked_fill(image_ids[:, None] == self.slot_image_ids, -1e4)
         return logits.softmax(-1)

@@ -25,7 +25,8 @@ from vqa.models.attention_classifier import AttentionClassifier
 from vqa.models.classifier import ModelOutput
 from vqa.models.lrua import LRUAMemory
 from vqa.models.optimization import OptimConfig, TrainingConfig
-from vqa.nn.layers import SlotMemory, WordEmbedding, WordLSTM, at_last_word, reverse_words
+from vqa.nn.layers import SlotMemory, WordEmbedding, reversed_order, take_words
+from vqa.nn.lstm import WordLSTM
 from vqa.nn.parts import (
     Attended,
     Attention,
@@ -36,6 +37,7 @@ from vqa.nn.parts import (
     masked_mean,
     masked_softmax,
 )
+from vqa.nn.projection import ProjectedRegions
 
 
 class BiLSTMEncoder(Encoder):
@@ -68,10 +70,11 @@ class BiLSTMEncoder(Encoder):
         mask = questions.mask
         x = self.dropout(self.embedding(questions.tokens))  # x_t = M w_t, [Q, T, E]
         h_plus = self.forwards.states(x, mask)  # Eq. 1: h+_t = LSTM(x_t, h+_{t-1})
-        h_minus = self.backwards.states(reverse_words(x, mask), mask)  # Eq. 2: the same, from the last word
-        h_minus = reverse_words(h_minus, mask)
+        order = reversed_order(mask)
+        h_minus = self.backwards.states(take_words(x, order), mask)  # Eq. 2: the same, from the last word
+        h_minus = take_words(h_minus, order)
         q = torch.cat([h_plus, h_minus], -1)  # q_t = [h+_t, h-_t], [Q, T, D]
-        summary = torch.cat([at_last_word(h_plus, mask), h_minus[:, 0]], -1)  # for other attentions
+        summary = torch.cat([take_words(h_plus, order[:, 0]), h_minus[:, 0]], -1)  # for other attentions
         return Encoded(summary, q, mask)
 
 
@@ -88,10 +91,8 @@ class AttentionScorer(nn.Module):
         self.base = nn.Linear(width, hidden, bias=False)  # W_m
         self.score = nn.Linear(hidden, 1, bias=False)  # W_h
 
-    def forward(self, items: Tensor, m0: Tensor) -> tuple[Tensor, Tensor]:
-        keys = self.item(items).tanh_()  # [..., K]
-        query = torch.tanh(self.base(m0)) * self.score.weight  # [Q, K]
-        return keys, query
+    def query(self, m0: Tensor) -> Tensor:
+        return torch.tanh(self.base(m0)) * self.score.weight  # [Q, K]
 
 
 class CoAttention(Attention):
@@ -120,17 +121,19 @@ class CoAttention(Attention):
         self.width = 2 * word_width
 
     def forward(self, regions: Regions, question: Encoded) -> Attended:
-        v = self.project(regions.values)  # [I, R, D]
+        v = ProjectedRegions(regions, self.project)  # v_n, [I, R, D]
         q = question.words  # [Q, T, D]
-        v0 = torch.tanh(regions.mean(v))  # Eq. 4: v_0 = tanh(mean of v_n)
+        v0 = torch.tanh(v.mean())  # Eq. 4: v_0 = tanh(mean of v_n)
         q0 = masked_mean(q, question.mask)  # Eq. 5: q_0 = mean of q_t
         m0 = v0.index_select(0, regions.index) * q0  # Eq. 3: m_0 = v_0 * q_0, [Q, D]
 
-        keys, query = self.visual(v, m0)  # Eq. 6: h_n = tanh(W_v v_n) * tanh(W_m m_0)
+        keys = torch.tanh(v.times(self.visual.item.weight))  # [I, R, K]
+        query = self.visual.query(m0)  # Eq. 6: h_n = tanh(W_v v_n) * tanh(W_m m_0)
         alpha_v = regions.softmax(regions.dot(query[:, None], keys))  # Eq. 7: softmax(W_h h_n), [Q, 1, R]
-        v_star = torch.tanh(regions.pool(alpha_v, v).squeeze(1))  # Eq. 8: v* = tanh(sum_n alpha_n v_n)
+        v_star = torch.tanh(v.pool(alpha_v))  # Eq. 8: v* = tanh(sum_n alpha_n v_n)
 
-        keys, query = self.textual(q, m0)  # Eq. 9: h_t = tanh(W_q q_t) * tanh(W_m m_0)
+        keys = torch.tanh(self.textual.item(q))  # [Q, T, K]
+        query = self.textual.query(m0)  # Eq. 9: h_t = tanh(W_q q_t) * tanh(W_m m_0)
         alpha_q = masked_softmax((keys * query[:, None]).sum(-1), question.mask)  # Eq. 10: softmax(W_h h_t)
         q_star = (alpha_q[..., None] * q).sum(1)  # Eq. 11: q* = sum_t alpha_t q_t
         return Attended(torch.cat([v_star, q_star], -1), alpha_v, alpha_q)  # x = [v*, q*], [Q, 2 D]

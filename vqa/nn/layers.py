@@ -1,7 +1,10 @@
 """Layers that several models share. Shapes are named in parts.py."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from vqa.errors import VQAError
 from vqa.nn.parts import Attended, Attention, Encoded, Memory, Regions
@@ -18,42 +21,43 @@ class WordEmbedding(nn.Embedding):
             self.weight[: UNKNOWN + 1] = 0  # training never meets an unknown word, so it must add no noise
 
 
-class WordLSTM(nn.LSTM):
-    """One layer over right-padded questions."""
-
-    @torch.no_grad()
-    def __init__(self, embedding: int, hidden: int) -> None:
-        super().__init__(embedding, hidden, batch_first=True)
-        # From torch's own start the states are near zero, and the first epochs are spent on growing them.
-        self.get_parameter("weight_ih_l0").normal_(std=3 * embedding**-0.5)
-        self.get_parameter("bias_ih_l0")[hidden : 2 * hidden] = 1  # the forget gate
-
-    def states(self, x: Tensor, mask: Tensor) -> Tensor:
-        """[Q, T, embedding] -> [Q, T, hidden]. The states at the padding mean nothing."""
-        if x.device.type != "cpu":
-            # Not packed, as packing makes the host wait. Autocast may give cuDNN float16 in place of bf16.
-            with torch.autocast(x.device.type, enabled=False):
-                return self(x)[0]
-        packed = nn.utils.rnn.pack_padded_sequence(x, mask.sum(1), batch_first=True, enforce_sorted=False)
-        return nn.utils.rnn.pad_packed_sequence(self(packed)[0], batch_first=True, total_length=x.shape[1])[0]
-
-
 def at_last_word(states: Tensor, mask: Tensor) -> Tensor:
     """[Q, T, D] -> [Q, D]."""
-    return _take(states, mask.sum(1, keepdim=True) - 1).squeeze(1)
+    return take_words(states, reversed_order(mask)[:, 0])
 
 
-def reverse_words(x: Tensor, mask: Tensor) -> Tensor:
-    """Reverses each question's words and leaves its padding at the end."""
-    positions = torch.arange(x.shape[1], device=x.device)
-    order = torch.where(mask, mask.sum(1, keepdim=True) - 1 - positions, positions)
-    return _take(x, order)
+def reversed_order(mask: Tensor) -> Tensor:
+    """[Q, T] positions for `take_words` that reverse each question and leave its padding at the end."""
+    positions = torch.arange(mask.numel(), device=mask.device).view_as(mask)
+    last = (positions * mask).amax(1, keepdim=True)
+    return torch.where(mask, last - positions[:1], positions)
 
 
-def _take(x: Tensor, positions: Tensor) -> Tensor:
-    """[Q, T, D] at each question's own positions [Q, P] -> [Q, P, D]. Far faster than `gather`."""
-    starts = torch.arange(len(x), device=x.device)[:, None] * x.shape[1]
-    return x.flatten(0, 1).index_select(0, (starts + positions).flatten()).view(*positions.shape, -1)
+def take_words(x: Tensor, positions: Tensor) -> Tensor:
+    """[Q, T, D] at positions that count through all Q T words. Far faster than `gather`."""
+    return x.flatten(0, 1).index_select(0, positions.flatten()).view(*positions.shape, -1)
+
+
+def unit_length(x: Tensor) -> Tensor:
+    """`F.normalize` along the last axis, in a third of the operations."""
+    return _UnitLength.apply(x)
+
+
+class _UnitLength(torch.autograd.Function):
+    """y = x / |x|, whose gradient is dx = (dy - y (y . dy)) / |x|."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp_(min=1e-12)
+        y = x / length
+        ctx.save_for_backward(y, length)
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dy: Tensor) -> Tensor:
+        y, length = ctx.saved_tensors
+        return torch.addcmul(dy, y, (y * dy).sum(-1, keepdim=True), value=-1).div_(length)
 
 
 class NoAttention(Attention):

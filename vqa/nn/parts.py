@@ -39,24 +39,30 @@ class Regions:
 
     def dot(self, queries: Tensor, keys: Tensor) -> Tensor:
         """[Q, H, D] with each question's own image in [I, R, D] -> [Q, H, R]."""
-        return self._times_own_image(queries, keys.transpose(1, 2))
+        # With the keys on the left, their large gradient comes out in their own memory order.
+        return self._by_question(torch.bmm(keys, self._by_image(queries).mT).mT)
 
     def pool(self, weights: Tensor, values: Tensor) -> Tensor:
         """[Q, H, R] over each question's own image in [I, R, D] -> [Q, H, D]."""
-        return self._times_own_image(weights, values)
+        return self._by_question(torch.bmm(self._by_image(weights), values))
 
     def mean(self, values: Tensor) -> Tensor:
         """[I, R, D] -> [I, D], over the real regions."""
         return values.mean(1) if self.mask is None else masked_mean(values, self.mask)
 
-    def _times_own_image(self, rows: Tensor, matrices: Tensor) -> Tensor:
-        # Padding each image's questions to `seats` rows gives one batched product, with no copy of a grid.
-        images = len(matrices)
-        _, heads, width = rows.shape
-        place = self.index * self.seats + self.seat
-        seated = rows.new_zeros(images * self.seats, heads, width).index_copy(0, place, rows)
-        product = torch.bmm(seated.view(images, self.seats * heads, width), matrices)
-        return product.view(images * self.seats, heads, -1).index_select(0, place)
+    def _by_image(self, rows: Tensor) -> Tensor:
+        """[Q, H, N] -> [I, seats H, N], padded with zeros. One batched product then needs no grid's copy."""
+        images = len(self.values)
+        seated = rows.new_zeros(images * self.seats, *rows.shape[1:]).index_copy_(0, self._places, rows)
+        return seated.view(images, -1, rows.shape[2])
+
+    def _by_question(self, seated: Tensor) -> Tensor:
+        """[I, seats H, N] -> [Q, H, N]."""
+        return seated.reshape(len(seated) * self.seats, -1, seated.shape[2]).index_select(0, self._places)
+
+    @property
+    def _places(self) -> Tensor:
+        return torch.add(self.seat, self.index, alpha=self.seats)
 
 
 @dataclass
