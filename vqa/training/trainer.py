@@ -16,6 +16,7 @@ from vqa import cluster
 from vqa.datamodules.base import BaseDataModule
 from vqa.errors import VQAError
 from vqa.features.precision import has_native_bf16
+from vqa.training.allocator import reuse_freed_memory
 from vqa.training.hardware import check_gpus, check_ranks
 from vqa.training.lightning_fixes import Quiet, SafeCheckpointIO, leave_signals_alone
 from vqa.training.progress import FirstLine, progress_callback
@@ -62,6 +63,8 @@ def make_trainer(
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise VQAError(f"The trainer settings do not work here: {error}") from None
     leave_signals_alone(trainer)
+    if device.type == "cpu":
+        reuse_freed_memory()
     return trainer
 
 
