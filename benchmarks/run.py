@@ -18,6 +18,7 @@ from vqa.cli.errors import friendly_errors
 SECTIONS = {  # each one's module and function, which are imported late so that --help needs no torch
     "daquar": "training:daquar",
     "vqa": "training:vqa",
+    "operations": "operations:operations",
     "memory": "training:memory",
     "feeding": "feeding:feeding",
     "extraction": "pictures:extraction",
