@@ -5,8 +5,11 @@ import time
 from typing import Any
 from unittest import mock
 
+from vqa.cli.entry import importing_torch
 from vqa.cli.train import main
-from vqa.training import fitting  # the command imports it later, but it counts as an import
+
+with importing_torch():  # as the command does later
+    from vqa.training import fitting
 
 IMPORTED = time.time()
 

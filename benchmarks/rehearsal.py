@@ -1,9 +1,6 @@
 """The section that rehearses VQA v1 at its true counts: from an empty folder to the test submission."""
 
-import contextlib
 import json
-import subprocess
-import sys
 import tempfile
 import time
 import zipfile
@@ -12,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from benchmarks import rehearsed, stand_in
 from benchmarks.figures import Figure, number
+from benchmarks.processes import run_watched
 from benchmarks.startup import LINEAR
 from benchmarks.workloads import Bench, Workload
 from vqa.cli.overrides import quote
@@ -83,18 +79,9 @@ def rehearse(bench: Bench, scale: float) -> list[Stage]:
 
 
 def _run(command: str, arguments: Sequence[str], work: Path, host: Mapping[str, Any]) -> list[Stage]:
-    line = [sys.executable, "-m", rehearsed.__name__, str(work), json.dumps(host), command, *arguments]
-    log = work / f"{command}.txt"
-    samples: list[tuple[float, int]] = []
+    line = ["-m", rehearsed.__name__, str(work), json.dumps(host), command, *arguments]
     launched = time.time()
-    with log.open("wb") as output:
-        child = psutil.Popen(line, cwd=Path(__file__).parents[1], stdout=output, stderr=subprocess.STDOUT)
-        while child.poll() is None:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                samples.append((time.time(), child.memory_info().rss))
-            time.sleep(0.02)
-    if child.returncode:
-        raise RuntimeError(f"The rehearsal's {command}.py failed:\n{log.read_text(encoding='utf-8')}")
+    samples = run_watched(line, work / f"{command}.txt")
 
     stages = []
     for row in json.loads((work / f"{command}.json").read_text(encoding="utf-8")):

@@ -63,6 +63,7 @@ def test_the_table_counts_targets_that_are_met():
     assert table(figures).endswith("\n2 of 4 targets met")
 
 
+@pytest.mark.slow
 def test_a_quick_run_reports_and_says_that_its_data_is_made_up(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("VQA_DATA_DIR", str(tmp_path))
     monkeypatch.setattr(synthetic, "DAQUAR", replace(synthetic.DAQUAR, train=400, val=20))
@@ -77,8 +78,10 @@ def test_a_quick_run_reports_and_says_that_its_data_is_made_up(tmp_path, monkeyp
     assert printed.endswith(f"{sum(figure['met'] is True for figure in figures)} of 5 targets met\n")
 
 
+@pytest.mark.slow
 def test_a_second_start_is_followed_to_its_first_step(bench, monkeypatch):
     monkeypatch.setattr(startup, "CLOCK_TICK_NS", 0)
-    start = startup.second_start(bench, SMALL)
+    start = startup.second_start(bench, SMALL, tries=1)
     assert 0 < start.own_seconds < start.seconds
+    assert start.library_seconds > 0
     assert start.gigabytes > 0.1

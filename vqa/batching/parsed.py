@@ -21,6 +21,7 @@ from vqa.batching.ragged import Ragged
 from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
 from vqa.errors import VQAError
+from vqa.features.cache.digests import read_or_recall
 from vqa.files import replacing
 from vqa.metrics.answers import answer_key
 from vqa.text import tokenize
@@ -106,13 +107,14 @@ class SplitCache:
         self.dataset = dataset
         self.split = split
         self.key = key or scoring_of(dataset).key
-        self.digest = _digest(dataset.files(split))
+        self.digest = _digest(dataset.files(split), cache_dir)
         self._settings = settings
         self._cache_dir = cache_dir
 
     @cached_property
     def path(self) -> Path:
-        reader = [VERSION, _reader_version(self.dataset, self.split), self.dataset.fingerprint(self.split)]
+        code = _reader_version(self.dataset, self.split, self._cache_dir)
+        reader = [VERSION, code, self.dataset.fingerprint(self.split)]
         name = json.dumps([reader, self.digest, self._settings, self.split, self.key], sort_keys=True)
         return self._cache_dir / "questions" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.npz"
 
@@ -174,20 +176,26 @@ def _check_ids(examples: Sequence[Example], split: str) -> None:
         )
 
 
-def _reader_version(dataset: Dataset, split: str) -> str:
+def _reader_version(dataset: Dataset, split: str, cache_dir: Path) -> str:
     """What stands for the code of a data set from outside the package."""
     module = type(dataset).__module__
     if module.startswith("vqa."):
         return ""
     source = Path(getattr(sys.modules.get(module), "__file__", None) or "")
     if source.is_file():
-        return _digest([source])
+        return _digest([source], cache_dir)
     return hashlib.sha256(ascii(dataset.read(split)).encode()).hexdigest()  # a class typed at a prompt
 
 
-def _digest(paths: Iterable[Path]) -> str:
+def _digest(paths: Sequence[Path], cache_dir: Path) -> str:
     digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+    for found in read_or_recall(paths, cache_dir, lambda names: map(_sha256, names), "sha256"):
+        if isinstance(found, OSError):
+            raise found
+        digest.update(bytes.fromhex(found))
     return digest.hexdigest()
+
+
+def _sha256(name: str) -> str:
+    with Path(name).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -2,10 +2,12 @@
 
 import argparse
 import functools
+import gc
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -63,6 +65,23 @@ def run_hydra(
     if refusals:
         raise refusals[0]
     return outputs[-1] if outputs else None
+
+
+@contextmanager
+def importing_torch() -> Iterator[None]:
+    """Keeps the garbage collector off the libraries' million objects, which live as long as the process.
+
+    Searching them again and again would take two seconds of every start.
+    """
+    if "torch" in sys.modules or not gc.isenabled():  # a program that uses it has garbage of its own
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def plain_values(cfg: DictConfig) -> dict[str, Any]:

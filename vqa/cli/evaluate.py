@@ -6,7 +6,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from vqa.building import validated
-from vqa.cli.entry import plain_values, run_hydra
+from vqa.cli.entry import importing_torch, plain_values, run_hydra
 from vqa.cli.errors import friendly_errors
 from vqa.cli.output import OutputFolder
 from vqa.training.settings import EvaluateSettings
@@ -26,7 +26,8 @@ def evaluate(cfg: DictConfig) -> None:
     settings = validated(EvaluateSettings, plain_values(cfg))
     with OutputFolder(cfg).in_use() as folder, stoppable():
         if settings.predictions is None:
-            from vqa.training import evaluating
+            with importing_torch():
+                from vqa.training import evaluating
 
             evaluating.evaluate(settings, folder.path)
         else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from omegaconf import DictConfig
 
 from vqa.building import validated
-from vqa.cli.entry import plain_values, run_hydra
+from vqa.cli.entry import importing_torch, plain_values, run_hydra
 from vqa.cli.errors import friendly_errors
 from vqa.cli.output import OutputFolder
 from vqa.cli.train import train_settings
@@ -29,7 +29,8 @@ def extract(cfg: DictConfig) -> None:
     settings = train_settings(cfg)
     splits = [options.splits] if isinstance(options.splits, str) else options.splits or []
 
-    from vqa.training.extracting import fill_cache
+    with importing_torch():
+        from vqa.training.extracting import fill_cache
 
     with OutputFolder(cfg).in_use() as folder:
         fill_cache(settings, folder.path, splits, options.verify, options.repair)

@@ -7,7 +7,7 @@ import yaml
 from omegaconf import DictConfig
 
 from vqa.building import validated
-from vqa.cli.entry import plain_values, run_hydra
+from vqa.cli.entry import importing_torch, plain_values, run_hydra
 from vqa.cli.errors import friendly_errors
 from vqa.cli.job import Job, Outcome, run_job
 from vqa.cli.overrides import quote, value_of
@@ -32,9 +32,10 @@ def train(cfg: DictConfig) -> float | None:
         settings = train_settings(cfg)
         settings.resume = job.resume or settings.resume
 
-        import torch
+        with importing_torch():
+            import torch
 
-        from vqa.training import fitting
+            from vqa.training import fitting
 
         if job.gpu is not None:
             torch.cuda.set_device(job.gpu)

@@ -120,6 +120,7 @@ def _extract(
             store = Store(cache_dir, backbone.identity()).refresh()
         backbone.remember(cache_dir)
         _fill(backbone, store, paths, unreadable, cache_dir, devices, accelerator)
+        store = Store(cache_dir, store.made_by).refresh()  # notes the new shards for the next start
     backbone.remember(cache_dir)
     for image, key in keys.items():
         if key in unreadable:  # files with the same bytes were opened once, under one of their names

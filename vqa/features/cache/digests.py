@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -48,35 +48,49 @@ def write_note(path: Path, note: dict[str, Any]) -> None:
 
 
 def digest_files(paths: Sequence[Path], cache_dir: Path) -> list[str | OSError]:
-    """Each file's digest, or why it has none. A file is read again only if its size or times changed."""
+    """Each file's digest, or why it has none."""
+    return read_or_recall(paths, cache_dir, _read_digests)
+
+
+def read_or_recall(
+    paths: Sequence[Path],
+    cache_dir: Path,
+    read: Callable[[list[str]], Iterable[str | OSError]],
+    topic: str = "",
+) -> list[str | OSError]:
+    """What `read` finds in each file. A file is read again only if its size or times have changed.
+
+    `topic` keeps the notes of one kind of `read` apart from another's.
+    """
     names = [os.fspath(path) for path in paths]
     folder = Path(os.path.commonprefix(names) + "_").absolute().parent  # noqa: RUF071 - commonpath is slow
-    note_path = cache_dir / "features" / "digests" / f"{digest_value(str(folder))}.json"
+    note_path = cache_dir / "features" / "digests" / f"{digest_value(str(folder) + topic)}.json"
     note = read_note(note_path)
     settled = time.time_ns() - CLOCK_TICK_NS
 
-    digests: dict[str, str | OSError] = {}
-    unread: list[tuple[str, str | None]] = []
+    findings: dict[str, str | OSError] = {}
+    unread: dict[str, str | None] = {}  # each file's stamp, if that can be trusted
     for name in names:
         try:
             status = os.stat(name)  # noqa: PTH116 - twice as fast as Path.stat
         except OSError as error:
-            digests[name] = error
+            findings[name] = error
             continue
         stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:"
         known = note.get(name, "")
         if known.startswith(stamp):
-            digests[name] = known[len(stamp) :]
+            findings[name] = known[len(stamp) :]
         else:
-            unread.append((name, stamp if status.st_ctime_ns < settled else None))
+            unread[name] = stamp if status.st_ctime_ns < settled else None
 
     if unread:
-        for (name, trusted), digest in zip(unread, _read_digests([name for name, _ in unread]), strict=True):
-            digests[name] = digest
-            if trusted and isinstance(digest, str):
-                note[name] = trusted + digest
+        for (name, trusted), found in zip(unread.items(), read(list(unread)), strict=True):
+            findings[name] = found
+            if trusted and isinstance(found, str):
+                note[name] = trusted + found
+    if any(unread.values()):
         write_note(note_path, note)
-    return [digests[name] for name in names]
+    return [findings[name] for name in names]
 
 
 def _read_digests(names: list[str]) -> list[str | OSError]:

@@ -16,7 +16,7 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ import numpy as np
 import torch
 
 from vqa.errors import VQAError
-from vqa.features.cache.digests import DIGEST_LENGTH, digest_file
+from vqa.features.cache.digests import DIGEST_LENGTH, digest_file, read_or_recall
 from vqa.features.cache.quantisation import quantise
 
 FLOAT16 = "float16"
@@ -170,6 +170,23 @@ def open_shard(path: Path, made_by: Mapping[str, Any]) -> tuple[Shard, list[str]
         raise
     except (OSError, KeyError, ValueError, RuntimeError) as error:
         raise DamagedShard([path], "this shard is truncated or unreadable") from error
+
+
+def open_shards(
+    paths: Sequence[Path], made_by: Mapping[str, Any], cache_dir: Path
+) -> Iterator[tuple[Shard, list[str], np.ndarray]]:
+    """`open_shard` for each, from a note if the file is unchanged: HDF5 takes milliseconds a file."""
+
+    def describe(name: str) -> str:
+        shard, keys, offsets = open_shard(Path(name), made_by)
+        arrays = {key: (array.position, array.dtype.str, array.width) for key, array in shard.arrays.items()}
+        return json.dumps([shard.shape, arrays, keys, offsets.tolist()])
+
+    notes = read_or_recall(paths, cache_dir, lambda names: map(describe, names), f"shards {NEWEST_FORMAT}")
+    for path, note in zip(paths, notes, strict=True):
+        shape, arrays, keys, offsets = json.loads(note if isinstance(note, str) else describe(str(path)))
+        located = {key: RegionArray(at, np.dtype(kind), width) for key, (at, kind, width) in arrays.items()}
+        yield Shard(path, tuple(shape) if shape else None, located), keys, np.array(offsets)
 
 
 def _locate(array: h5py.Dataset) -> RegionArray:

@@ -6,7 +6,7 @@ import socket
 import sys
 import uuid
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -19,7 +19,7 @@ from tqdm import tqdm
 from vqa.errors import VQAError
 from vqa.features.cache.digests import digest_value
 from vqa.features.cache.grids import Grids
-from vqa.features.cache.shards import DamagedShard, Shard, is_intact, open_shard
+from vqa.features.cache.shards import DamagedShard, Shard, is_intact, open_shard, open_shards
 
 SHARD_IMAGES = 256  # a shard ends at whichever of these two comes first
 SHARD_BYTES = 256 * 2**20
@@ -52,6 +52,7 @@ class Store:
         name = "".join(letter for letter in made_by["architecture"] if letter.isalnum() or letter == "_")
         label = "-".join([name, *(made_by[key] for key in ("precision", "storage") if key in made_by)])
         self.folder = cache_dir.absolute() / "features" / f"{label}-{digest_value(self.made_by)[:16]}"
+        self._cache_dir = cache_dir
         self._work = self.folder / "in-progress"
         self._shards: dict[str, Shard] = {}
         self._places: list[np.ndarray] = []  # of each shard's images, as `Grids` takes them
@@ -63,14 +64,17 @@ class Store:
 
     def refresh(self) -> "Store":
         """Take in the shards that have appeared since the last look."""
-        for path in self._paths():
-            if path.name not in self._shards:
-                shard, keys, offsets = open_shard(path, self.made_by)
-                numbers = np.full(len(keys), len(self._shards))
-                self._shards[path.name] = shard
-                self._places.append(np.stack([numbers, offsets[:-1], np.diff(offsets)], 1))
-                self._rows.update(zip(keys, count(self._count), strict=False))
-                self._count += len(keys)
+        new = [path for path in self._paths() if path.name not in self._shards]
+        if self._shards or not new:  # during extraction: the note would be written again for every shard
+            opened: Iterable[Any] = (open_shard(path, self.made_by) for path in new)
+        else:
+            opened = open_shards(new, self.made_by, self._cache_dir)
+        for shard, keys, offsets in opened:
+            numbers = np.full(len(keys), len(self._shards))
+            self._shards[shard.path.name] = shard
+            self._places.append(np.stack([numbers, offsets[:-1], np.diff(offsets)], 1))
+            self._rows.update(zip(keys, count(self._count), strict=False))
+            self._count += len(keys)
         return self
 
     def grids(self, keys: Mapping[str, str], skipped: Sequence[str] = ()) -> Grids:
