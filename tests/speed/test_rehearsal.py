@@ -1,6 +1,8 @@
 """The rehearsal's stand-in serves what the commands expect, and its checks can fail."""
 
 import json
+import sys
+from contextlib import redirect_stderr
 
 import pytest
 
@@ -11,14 +13,29 @@ SCALE = 0.0002
 
 
 @pytest.mark.slow
-def test_the_commands_go_from_an_empty_folder_to_a_submission_that_is_checked(tmp_path):
+def test_the_commands_go_from_an_empty_folder_to_a_submission_that_is_checked(tmp_path, capsys):
     archives = tmp_path / "archives"
     stand_in.write_archives(archives, SCALE)
-    with stand_in.serving(archives, SCALE) as host, stand_in.in_place_of_hosts(host):
+    with (
+        stand_in.serving(archives, SCALE) as host,
+        stand_in.in_place_of_hosts(host),
+        redirect_stderr(sys.stdout),
+    ):
         run = train(tmp_path / "run", *rehearsal.TRAINING, f"data_dir={tmp_path / 'data'}")
         checkpoint = f"checkpoint={run}/checkpoints/best.ckpt"
         keys = ("split=test", "download=true", f"data_dir={tmp_path / 'data'}")
         test = evaluate(tmp_path / "test", checkpoint, *keys)
+    said = capsys.readouterr().out
+    in_order = [
+        "Device: the CPU",
+        "Memory needed",
+        "Disk needed",
+        "Downloading",
+        "train2014.zip",
+        "Extracting",
+    ]
+    assert sorted(in_order, key=said.index) == in_order
+    assert said.count("Memory needed") == 2
     pictures = [path.read_bytes() for path in tmp_path.glob("data/coco/*/*.jpg")]
     assert len(set(pictures)) == 17 + 8 + 16
     rehearsal.check_validation(run, SCALE)

@@ -18,6 +18,7 @@ from vqa.features.images import open_image
 from vqa.models.base import Model
 from vqa.result import Result
 from vqa.training.lightning_fixes import endings_of_ranks
+from vqa.training.progress import say_needs
 from vqa.training.settings import EvaluateSettings
 from vqa.training.trainer import extract_as, make_trainer
 
@@ -32,6 +33,7 @@ def evaluate(settings: EvaluateSettings, folder: Path) -> None:
     data = _datamodule(model, settings)
     extract_as(trainer, data)
     data.open_trained(model, settings.backbone_weights, settings.text_model)
+    say_needs(trainer, data, [settings.split])
     data.prepare_splits([settings.split])
     data.networks.unload()
     data.serve(model)

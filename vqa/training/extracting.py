@@ -11,6 +11,7 @@ from vqa.features.extraction import verify_grids
 from vqa.models import construction
 from vqa.models.optimization import TrainingConfig
 from vqa.training.fitting import open_model
+from vqa.training.progress import say_needs
 from vqa.training.settings import TrainSettings
 from vqa.training.trainer import make_trainer
 
@@ -20,11 +21,13 @@ log = logging.getLogger(__name__)
 def fill_cache(settings: TrainSettings, folder: Path, splits: list[str], verify: bool, repair: bool) -> None:
     """Without `splits`, it takes those that training needs and any other whose files are there."""
     training = validated(TrainingConfig, settings.training)
-    data, draft = open_model(settings, make_trainer(settings.trainer, folder))
+    trainer = make_trainer(settings.trainer, folder)
+    data, draft = open_model(settings, trainer)
     splits = splits or _splits_at_hand(data)
     if data.networks.backbone and (verify or repair):
         damaged = verify_grids(data.networks.backbone, data.cache_dir, repair)
         log.info(f"Damaged shards removed: {damaged}." if damaged else "Every shard is as it was written.")
+    say_needs(trainer, data, splits)
     data.prepare_splits(splits)
     if "train" in splits:
         construction.build_for(type(draft), settings.parts, training, data)  # caches what it starts from

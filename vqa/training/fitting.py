@@ -20,6 +20,7 @@ from vqa.models.optimization import TrainingConfig
 from vqa.runs.data_state import pictures_digest, questions_digest
 from vqa.runs.record import Outcome
 from vqa.training.lightning_fixes import endings_of_ranks
+from vqa.training.progress import say_needs
 from vqa.training.resuming import ResumedRun, clear_earlier_run
 from vqa.training.saving import Saver, validation_accuracy
 from vqa.training.settings import TrainSettings
@@ -96,6 +97,7 @@ def set_up(
     if resumed:
         resumed.refuse_changes(draft.config, saver.plan, ignore="data or answers")
 
+    say_needs(trainer, data, data.fit_splits)
     data.prepare_splits(data.fit_splits)
     model = construction.build_for(type(draft), settings.parts, training, data)
     if resumed:

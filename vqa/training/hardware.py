@@ -1,5 +1,6 @@
 """Whether a run's devices and ranks can work, and what to type if not."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +10,9 @@ from pytorch_lightning import Trainer
 
 from vqa import cluster
 from vqa.errors import VQAError
+
+BASE_BYTES = 3e9  # the libraries, and a step of the default widths on a CPU
+BYTES_PER_PICTURE = 12e3  # its questions, answers and predictions, as in VQA
 
 
 def check_gpus(accelerator: str) -> None:
@@ -58,6 +62,17 @@ def check_ranks(options: Mapping[str, Any], environment: Mapping[str, str]) -> N
             f"{launch.launcher} started {launch.ranks} processes, and the trainer's keys are for "
             f"{count} on each of {options['num_nodes']} nodes. To train together, add:\n  {keys}"
         )
+
+
+def describe_needs(trainer: Trainer, pictures: int | None) -> str:
+    """The device and the memory, for a data set of so many pictures that is yet to be downloaded."""
+    lines = [f"Device: {describe_hardware(trainer)}."]
+    if pictures:
+        gigabytes = math.ceil((BASE_BYTES + pictures * BYTES_PER_PICTURE) / 1e9)
+        lines.append(f"Memory needed: about {gigabytes} GB for each process.")
+    if trainer.strategy.root_device.type == "cuda":
+        lines.append("Grids that do not fit on the GPU will stream from cache_dir.")
+    return " ".join(lines)
 
 
 def describe_hardware(trainer: Trainer) -> str:

@@ -2,14 +2,23 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import TQDMProgressBar
 
-from vqa.training.hardware import describe_hardware
+from vqa.datamodules.base import BaseDataModule
+from vqa.training.hardware import describe_hardware, describe_needs
 
 log = logging.getLogger(__name__)
+
+
+def say_needs(trainer: Trainer, data: BaseDataModule, splits: Sequence[str]) -> None:
+    """Before a download. The data set then says what it will fetch, and the disk that it needs."""
+    if data.download and trainer.is_global_zero:
+        offered = [split for split in splits if split in data.dataset.splits]  # any other is refused next
+        log.info(describe_needs(trainer, data.dataset.count_images(offered)))
 
 
 class FirstLine(Callback):
