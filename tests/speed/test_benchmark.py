@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import default_collate
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import floor, plain, run, startup, synthetic
+from benchmarks import floor, operations, plain, run, startup, synthetic
 from benchmarks.figures import Figure, table
 from benchmarks.workloads import Bench
 from vqa.features.precision import has_native_bf16
@@ -51,6 +51,12 @@ def test_the_floor_is_torchs_own_count_of_a_batch_without_padding(bench, model):
     assert 0.9 * counter.get_total_flops() < counted <= counter.get_total_flops()
 
 
+@pytest.mark.slow
+def test_a_memvqa_step_takes_no_more_operations_than_it_did(bench):
+    step = operations.record_step(bench, "model=memvqa")
+    assert 300 < sum(not operation.is_view for operation in step) <= 400
+
+
 def test_the_table_counts_targets_that_are_met():
     figures = [
         Figure("a", 2.5, "x", at_least=2.5),
@@ -68,14 +74,22 @@ def test_a_quick_run_reports_and_says_that_its_data_is_made_up(tmp_path, monkeyp
     monkeypatch.setenv("VQA_DATA_DIR", str(tmp_path))
     monkeypatch.setattr(synthetic, "DAQUAR", replace(synthetic.DAQUAR, train=400, val=20))
     run.main(
-        ["--quick", "--only=daquar", "--only=extraction", "--only=latency", f"--out={tmp_path / 'out.json'}"]
+        [
+            "--quick",
+            "--only=daquar",
+            "--only=extraction",
+            "--only=latency",
+            "--only=feeding",
+            "--only=operations",
+            f"--out={tmp_path / 'out.json'}",
+        ]
     )
     figures = json.loads((tmp_path / "out.json").read_text(encoding="utf-8"))["figures"]
-    assert len(figures) == 13 + 2 * has_native_bf16(Bench(tmp_path, tmp_path).device)
+    assert len(figures) == 15 + 2 * has_native_bf16(Bench(tmp_path, tmp_path).device)
     assert all(figure["value"] > 0 for figure in figures)
     printed = capsys.readouterr().out
     assert "synthetic data of its shape" in printed
-    assert printed.endswith(f"{sum(figure['met'] is True for figure in figures)} of 5 targets met\n")
+    assert printed.endswith(f"{sum(figure['met'] is True for figure in figures)} of 7 targets met\n")
 
 
 @pytest.mark.slow
