@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -40,11 +41,13 @@ def operations_per_question(model: Any, regions: int, words: float, questions_pe
 
 
 def operations_of_run(run: TrainingSetup) -> float:
-    """For a question of the run's training split."""
+    """For a question that the run trains on. Those whose answers are no class are left out."""
     split = run.data.splits["train"]
-    words = len(split.tokens.values) / len(split)
+    rows = run.data.training_rows
+    words = np.diff(split.tokens.offsets)[rows].mean()
+    questions_per_image = len(rows) / len(np.unique(split.image[rows]))
     return operations_per_question(
-        run.model, grid_input(run).grids.regions, words, len(split) / len(split.images)
+        run.model, grid_input(run).grids.regions, float(words), questions_per_image
     )
 
 
