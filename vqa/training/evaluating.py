@@ -18,6 +18,7 @@ from vqa.models.base import Model
 from vqa.result import Result
 from vqa.training.calibrating import Calibrator
 from vqa.training.lightning_fixes import endings_of_ranks
+from vqa.training.progress import say_needs
 from vqa.training.settings import EvaluateSettings
 from vqa.training.shuffling import other_pictures, report_picture_effect
 from vqa.training.trainer import extract_as, make_trainer
@@ -36,7 +37,9 @@ def evaluate(settings: EvaluateSettings, folder: Path) -> None:
     data = _datamodule(model, settings)
     extract_as(trainer, data)
     data.open_trained(model, settings.backbone_weights, settings.text_model)
-    data.prepare_splits(["train", "val"] if settings.calibrate else [settings.split])
+    splits = ["train", "val"] if settings.calibrate else [settings.split]
+    say_needs(trainer, data, splits)
+    data.prepare_splits(splits)
     data.networks.unload()
     data.serve(model)
     data.validation_split = settings.split
