@@ -54,7 +54,7 @@ class Answer:
     # taught, and None if the model cannot tell.
     taught_share: float | None = None
     warnings: list[str] = field(default_factory=list)  # the base class adds those of unfamiliar inputs
-    # These are needed only when an explanation is asked for, and means what it means in `Result`.
+    # These are needed only when an explanation is asked for, and are as in `Result`.
     attention: np.ndarray | None = None
     boxes: np.ndarray | None = None
     word_attention: np.ndarray | None = None

@@ -59,7 +59,7 @@ def test_projected_regions_are_the_regions_projected(channels, is_deferred):
     shared = [regions.values, *projection.parameters()]
     assert_same_with_gradients(ours.mean(), torch.stack([v[0].mean(0), v[1, :2].mean(0)]), shared)
     assert_same_with_gradients(ours.pool(weights), (weights @ v[index]).squeeze(1), [logits, *shared])
-    assert_same_with_gradients(ours.times(matrix), v @ matrix.T, [matrix, *shared])
+    assert_same_with_gradients(ours.linear(matrix), v @ matrix.T, [matrix, *shared])
 
 
 def test_unit_length_is_torchs_normalize():

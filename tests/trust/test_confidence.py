@@ -120,6 +120,8 @@ def test_teaching_uncalibrates_just_the_answers_that_it_bears_on(best, pictures,
 
     lesson = taught.ask(pictures / "train0.png", COLOUR, risk=0.5)
     assert (lesson.answer, lesson.calibrated, lesson.abstained) == ("crimson", False, False)
+    excluded = taught.ask(pictures / "train0.png", COLOUR, choices=["blue", "green"], risk=0.5)
+    assert excluded.abstained and excluded.warnings
     similar = Image.open(pictures / "train0.png")
     similar.putpixel((0, 0), (190, 190, 190))
     swayed = taught.ask(similar, COLOUR, risk=0.5)

@@ -50,13 +50,14 @@ class Assessor:
     def assess(self, answer: Answer, use_choices: bool, risk: float | None = None) -> Assessment:
         task: Task = "multiple_choice" if use_choices and answer.choices else "open_ended"
         text, probability = answer.ranked(task)[0]
-        if answer.taught_share == 1:  # the user's own answer to this very question
+        is_open_ended_answer = text.casefold() == answer.top[0][0].casefold()
+        if answer.taught_share == 1 and is_open_ended_answer:  # the user's own answer to this very question
             return Assessment(probability)
         warnings = answer.warnings
         if not self.calibrations:
             return Assessment(probability, warnings=warnings)
 
-        if task not in self.calibrations and text.casefold() == answer.top[0][0].casefold():
+        if task not in self.calibrations and is_open_ended_answer:
             task = "open_ended"  # choices that hold the truth can only make the same answer likelier
         if task not in self.calibrations:
             return Assessment(probability, abstained=risk is not None, warnings=[*warnings, NEW_FORM])

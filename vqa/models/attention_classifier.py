@@ -88,7 +88,7 @@ class AttentionClassifier(Classifier):
         norms = torch.linalg.vector_norm(values, dim=-1, keepdim=True).clamp(min=1e-6)
         return values.mul_(values.shape[-1] ** 0.5 / norms).to(dtype)
 
-    def with_read(self, query: Tensor, batch: Batch) -> Tensor:
+    def append_memory_read(self, query: Tensor, batch: Batch) -> Tensor:
         """[query, what the memory reads for it]. A memory of width 0 adds nothing."""
         return torch.cat([query, self.memory.read(query, batch.image_ids).to(query.dtype)], -1)
 

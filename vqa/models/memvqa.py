@@ -5,8 +5,11 @@ https://arxiv.org/abs/1707.04968
 The blocks follow Section 3 of the paper's first version, with its numbers for the equations. The default
 sizes and rates are those of its Section 4.1. docs/models.md lists where this departs from the paper.
 
-The memory is here as printed, one example after another. The default, `LRUAMemory` in lrua.py, is the same
-scheme defined for batches.
+As printed, Eq. 12-18 take the training examples one after another. That is `memory=literal`, and it is what
+this file shows. The default works on batches: Eq. 12 takes one step from a learned state, and `LRUAMemory`
+(lrua.py) replaces Eq. 13-18. The model exactly as printed is
+
+    memory=literal encoder.hidden=grid attention.project=false model.normalize=false model.dropout=0
 
 Shapes: Q questions, T words, E the embedding's width, I images, R regions (the paper's N), C channels,
 D the width of a word's or a region's features, K the attention's width, H the controller's, S slots.
@@ -74,15 +77,18 @@ class BiLSTMEncoder(Encoder):
         h_minus = self.backwards.states(take_words(x, order), mask)  # Eq. 2: the same, from the last word
         h_minus = take_words(h_minus, order)
         q = torch.cat([h_plus, h_minus], -1)  # q_t = [h+_t, h-_t], [Q, T, D]
-        summary = torch.cat([take_words(h_plus, order[:, 0]), h_minus[:, 0]], -1)  # for other attentions
-        return Encoded(summary, q, mask)
+        final_states = torch.cat([take_words(h_plus, order[:, 0]), h_minus[:, 0]], -1)
+        return Encoded(final_states, q, mask)  # `CoAttention` reads only q
 
 
 class AttentionScorer(nn.Module):
-    """The three matrices of Eq. 6-7, or of Eq. 9-10.
+    """The three matrices of Eq. 6-7, or of Eq. 9-10. The paper writes W_m and W_h in both; each has its own.
 
-    An item's score is W_h (tanh(W item) * tanh(W_m m_0)), which equals the dot product of the key
-    tanh(W item) with the query W_h * tanh(W_m m_0). So a region's key is computed once an image.
+    They give an item, which is a region or a word, the score
+
+        W_h (tanh(W item) * tanh(W_m m_0)) = key . query
+
+    with key = tanh(W item) and query = W_h * tanh(W_m m_0). So a region's key is computed once an image.
     """
 
     def __init__(self, width: int, hidden: int) -> None:
@@ -121,20 +127,22 @@ class CoAttention(Attention):
         self.width = 2 * word_width
 
     def forward(self, regions: Regions, question: Encoded) -> Attended:
-        v = ProjectedRegions(regions, self.project)  # v_n, [I, R, D]
+        v = ProjectedRegions(regions, self.project)  # stands for v_n = project(grid), [I, R, D]
         q = question.words  # [Q, T, D]
-        v0 = torch.tanh(v.mean())  # Eq. 4: v_0 = tanh(mean of v_n)
+        v0 = torch.tanh(v.mean_over_regions())  # Eq. 4: v_0 = tanh(mean of v_n)
         q0 = masked_mean(q, question.mask)  # Eq. 5: q_0 = mean of q_t
         m0 = v0.index_select(0, regions.index) * q0  # Eq. 3: m_0 = v_0 * q_0, [Q, D]
 
-        keys = torch.tanh(v.times(self.visual.item.weight))  # [I, R, K]
-        query = self.visual.query(m0)  # Eq. 6: h_n = tanh(W_v v_n) * tanh(W_m m_0)
-        alpha_v = regions.softmax(regions.dot(query[:, None], keys))  # Eq. 7: softmax(W_h h_n), [Q, 1, R]
+        # Eq. 6: h_n = tanh(W_v v_n) * tanh(W_m m_0), of which Eq. 7 needs only W_h h_n = key_n . query
+        keys = torch.tanh(v.linear(self.visual.item.weight))  # tanh(W_v v_n), [I, R, K]
+        scores = regions.dot(self.visual.query(m0)[:, None], keys)  # [Q, 1, R]
+        alpha_v = regions.softmax(scores)  # Eq. 7: alpha_n = softmax(W_h h_n)
         v_star = torch.tanh(v.pool(alpha_v))  # Eq. 8: v* = tanh(sum_n alpha_n v_n)
 
-        keys = torch.tanh(self.textual.item(q))  # [Q, T, K]
-        query = self.textual.query(m0)  # Eq. 9: h_t = tanh(W_q q_t) * tanh(W_m m_0)
-        alpha_q = masked_softmax((keys * query[:, None]).sum(-1), question.mask)  # Eq. 10: softmax(W_h h_t)
+        # Eq. 9: h_t = tanh(W_q q_t) * tanh(W_m m_0), and in the same way W_h h_t = key_t . query
+        keys = torch.tanh(self.textual.item(q))  # tanh(W_q q_t), [Q, T, K]
+        scores = (keys * self.textual.query(m0)[:, None]).sum(-1)  # [Q, T]
+        alpha_q = masked_softmax(scores, question.mask)  # Eq. 10: alpha_t = softmax(W_h h_t)
         q_star = (alpha_q[..., None] * q).sum(1)  # Eq. 11: q* = sum_t alpha_t q_t
         return Attended(torch.cat([v_star, q_star], -1), alpha_v, alpha_q)  # x = [v*, q*], [Q, 2 D]
 
@@ -151,7 +159,8 @@ class Controller(nn.Module):
     def __init__(self, input_width: int, width: int, sequential: bool) -> None:
         super().__init__()
         self.cell = nn.LSTMCell(input_width, width)
-        nn.init.normal_(self.cell.weight_ih, std=3 * input_width**-0.5)  # one step shrinks its input fourfold
+        # Larger first weights than torch's, as the input and output gates, each near 0.5, shrink h.
+        nn.init.normal_(self.cell.weight_ih, std=3 * input_width**-0.5)
         self.sequential = sequential
         if sequential:
             self.register_buffer("state", torch.zeros(2, width))
@@ -159,15 +168,18 @@ class Controller(nn.Module):
             self.state = nn.Parameter(torch.randn(2, width) * 0.1)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (self.sequential and self.training):
-            h, c = self.state[:, None].expand(-1, len(x), -1).unbind()
-            return self.cell(x, (h, c))[0]
+        if self.sequential and self.training:
+            return self._along_the_examples(x)
+        h, c = self.state[:, None].expand(-1, len(x), -1).unbind()
+        return self.cell(x, (h, c))[0]
+
+    def _along_the_examples(self, x: Tensor) -> Tensor:
         h, c = self.state.unbind()
         outputs = []
         for x_t in x:
-            h, c = self.cell(x_t, (h, c))
+            h, c = self.cell(x_t, (h, c))  # Eq. 12
             outputs.append(h)
-        self.state = torch.stack([h, c]).detach().to(self.state.dtype)
+        self.state = torch.stack([h, c]).detach().to(self.state.dtype)  # no gradient reaches the last batch
         return torch.stack(outputs)
 
 
@@ -201,7 +213,7 @@ class LiteralMemory(SlotMemory):
 
     @torch.no_grad()
     def write(self, queries: Tensor, answers: Tensor, image_ids: Tensor) -> None:
-        """Keeps the state that the step's `read` went through."""
+        """Runs the batch again without gradients, and keeps the last M, w^u and w^r."""
         _, self.slots, self.usage, self.last_read = self._unroll(queries.to(self.slots.dtype))
 
     def _read(self, h: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
@@ -245,8 +257,8 @@ class MemVQA(AttentionClassifier):
 
     default_parts: ClassVar = {"encoder": BiLSTMEncoder, "attention": CoAttention, "memory": LRUAMemory}
     training_config = TrainingConfig(
-        answers=3000,
-        targets="consensus",
+        answers=3000,  # the most in its Table 2
+        targets="consensus",  # the answer that most people gave
         optim=OptimConfig(
             name="adam",
             lr=3e-4,
@@ -254,8 +266,8 @@ class MemVQA(AttentionClassifier):
             weight_decay=0.0,
             schedule="exponential",  # times 0.9 each epoch
             warmup=0.0,
-            clip=0.1,
-            noise=1e-10,
+            clip=0.1,  # the gradient's norm
+            noise=1e-10,  # the gradient noise's first variance, which the paper does not give
         ),
     )
 
@@ -277,7 +289,7 @@ class MemVQA(AttentionClassifier):
             nn.Dropout(dropout),
             nn.Linear(hidden, self.vocabulary.classes, bias=False),  # W_h
         )
-        for weight in self.head.parameters():  # the controller's output is small, and no bias helps it
+        for weight in self.head.parameters():  # larger first weights than torch's, as h is small
             nn.init.normal_(weight, std=2 * hidden**-0.5)
 
     def forward(self, batch: Batch) -> ModelOutput:
@@ -285,10 +297,11 @@ class MemVQA(AttentionClassifier):
         question = self.encoder(self.questions(batch))  # Eq. 1-2: q_t, [Q, T, D]
         attended = self.attention(regions, question)  # Eq. 3-11: x = [v*, q*], [Q, 2 D]
         h = self.controller(self.dropout(attended.vector))  # Eq. 12: [Q, H]
-        o = self.with_read(h, batch)  # Eq. 13-18: o = [h, r], [Q, 2 H]
+        o = self.append_memory_read(h, batch)  # Eq. 13-18: o = [h, r], [Q, 2 H]
         # Eq. 20: p_t = softmax(W_h h_t). `Classifier` takes that softmax, to train and to answer.
         logits = self.head(o)  # Eq. 19-20: [Q, answers]
         return ModelOutput(logits, attended, regions, question, h, o)
 
     def rows_by_text(self) -> dict[str, str]:
+        """For `init_from`: this has a row for each answer."""
         return super().rows_by_text() | {"head.3.weight": "answers"}

@@ -92,12 +92,10 @@ class OptimConfig:
             noise = _draw_in_background(sum(sizes), seed).result()
             _draw_in_background(sum(sizes), next_seed)
         else:
-            noise = torch.randn(
-                sum(sizes), device=device, generator=torch.Generator(device).manual_seed(seed)
-            )
-        shaped = [
-            part.view_as(gradient) for part, gradient in zip(noise.split(sizes), gradients, strict=True)
-        ]
+            generator = torch.Generator(device).manual_seed(seed)
+            noise = torch.randn(sum(sizes), device=device, generator=generator)
+        parts = noise.split(sizes)
+        shaped = [part.view_as(gradient) for part, gradient in zip(parts, gradients, strict=True)]
         torch._foreach_add_(gradients, shaped, alpha=math.sqrt(self.noise / (1 + step) ** 0.55))
 
 

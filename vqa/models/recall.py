@@ -240,7 +240,7 @@ class Recall(AttentionClassifier):
         question = self.encoder(self.questions(batch))
         attended = self.attention(regions, question)
         z = self.fuse(attended.vector)
-        features = self.with_read(z, batch)
+        features = self.append_memory_read(z, batch)
 
         gates = self.gates(features) * GATE_SCALE  # [Q, 4]
         logits = TEXT_SCALE * self.head(features) @ self.answer_embeddings.T  # [Q, A]

@@ -3,14 +3,15 @@
 https://arxiv.org/abs/1511.02274
 
 The blocks follow the paper's Section 3, with its numbers for the equations. The default sizes are those
-of its Section 4.3 for DAQUAR and COCO-QA; on VQA it doubles the question models. docs/models.md lists
-where this departs from the paper.
+of its Section 4.3 for DAQUAR and COCO-QA; `data=vqa` doubles the question models, as the paper does.
+It trains by SGD with momentum 0.9, batches of 100 and clipping, and so do the `san_table*` presets.
+The default here is AdamW (optimization.py). docs/models.md lists every departure from the paper.
 
 Eq. 1, f_I = CNN(I), is the frozen backbone. Its grids come from the feature cache: with `backbone=vgg16`,
 14 x 14 regions of 512 channels.
 
 Shapes: Q questions, T words, E the embedding's width, I images, R regions, C channels,
-D the question vector's width (the paper's d), K the attention's width (its k).
+D the question vector's width (the paper's d), A the attention's width, K the number of layers.
 """
 
 from collections.abc import Sequence
@@ -99,20 +100,21 @@ class CNNEncoder(Encoder):
 
     def forward(self, questions: Questions) -> Encoded:
         mask = questions.mask
-        words = mask.shape[1]
+        longest = mask.shape[1]
         lengths = mask.sum(1, keepdim=True)
-        t = torch.arange(words, device=mask.device)
+        t = torch.arange(longest, device=mask.device)
 
         x = self.dropout(self.embedding(questions.tokens)) * mask[..., None]  # Eq. 10: x_1:T, [Q, T, E]
-        x = F.pad(x, (0, 0, 0, len(self.filters) - 1))
-        feature_maps = []
+        x = F.pad(x, (0, 0, 0, len(self.filters) - 1))  # so that every t has a whole window
+        feature_maps = []  # word states, for attentions other than the paper's
         pooled = []
         for c, convolution in enumerate(self.filters, start=1):
-            windows = torch.cat([x[:, shift : shift + words] for shift in range(c)], -1)  # [Q, T, c E]
+            windows = torch.cat([x[:, shift : shift + longest] for shift in range(c)], -1)  # [Q, T, c E]
             h_c = torch.tanh(convolution(windows))  # Eq. 11: h_c,t = tanh(W_c x_t:t+c-1 + b_c)
             # Eq. 12: h_c = [h_c,1 ... h_c,T-c+1]. A question of fewer than c words keeps one padded window.
             past_the_end = t > (lengths - c).clamp(min=0)
-            pooled.append(h_c.masked_fill(past_the_end[..., None], -1).max(1).values)  # Eq. 13: max over t
+            in_question = h_c.masked_fill(past_the_end[..., None], -1)  # tanh is never below -1
+            pooled.append(in_question.max(1).values)  # Eq. 13: the maximum over t
             feature_maps.append(h_c)
         v_q = torch.cat(pooled, -1)  # Eq. 14: v_Q = [max h_1, max h_2, max h_3], [Q, D]
         return Encoded(v_q, torch.cat(feature_maps, -1), mask)
@@ -136,18 +138,19 @@ class AttentionLayer(nn.Module):
         self.score = nn.Linear(hidden, 1, bias=False)  # W_P; b_P would cancel in the softmax
 
     def forward(self, regions: Regions, v: Tensor, u: Tensor) -> Tensor:
-        from_image = 2 * self.image(v)  # [I, R, K]
-        from_question = 2 * self.query(u)  # [Q, K]
-        h = from_image.index_select(0, regions.index).add_(from_question[:, None]).sigmoid_()  # Eq. 15, 19
-        return regions.softmax(2 * self.score(h).transpose(1, 2))  # Eq. 16, 20: p_I, [Q, 1, R]
+        from_image = 2 * self.image(v)  # [I, R, A]
+        from_question = 2 * self.query(u)  # [Q, A]
+        two_z = from_image.index_select(0, regions.index).add_(from_question[:, None])  # [Q, R, A]
+        sigmoid_2z = two_z.sigmoid_()  # Eq. 15, 19: this is (h_A + 1) / 2
+        return regions.softmax(2 * self.score(sigmoid_2z).transpose(1, 2))  # Eq. 16, 20: p_I, [Q, 1, R]
 
 
 class StackedAttention(Attention):
     """Section 3.3.
 
     Args:
-        layers: How many times the picture is queried.
-        hidden: K. The paper does not give it; 512 is its authors' setting.
+        layers: K, how many times the picture is queried.
+        hidden: A. The paper does not give it; 512 is its authors' setting.
     """
 
     def __init__(
@@ -192,7 +195,7 @@ class SAN(AttentionClassifier):
         prior_penalty: float = 0.0,
     ) -> None:
         super().__init__(config, normalize, prior_penalty)  # builds self.encoder and self.attention
-        self.memory = self.build_memory(self.attention.width)  # the paper has none, and its width is 0
+        self.memory = self.build_memory(self.attention.width)  # not in the paper; by default there is none
         width = self.attention.width + self.memory.width
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, self.vocabulary.classes))  # W_u, b_u
 
@@ -200,17 +203,18 @@ class SAN(AttentionClassifier):
         regions = self.regions(batch)  # Eq. 1: f_I, [I, R, C]
         question = self.encoder(self.questions(batch))  # Eq. 3-14: v_Q, [Q, D]
         attended = self.attention(regions, question)  # Eq. 2 and 15-22: u^K, [Q, D]
-        features = self.with_read(attended.vector, batch)
+        features = self.append_memory_read(attended.vector, batch)  # just u^K, without a memory
         # Eq. 23: p_ans = softmax(W_u u^K + b_u). `Classifier` takes that softmax, to train and to answer.
         logits = self.head(features)  # [Q, answers]
         return ModelOutput(logits, attended, regions, question, attended.vector, features)
 
     def rows_by_text(self) -> dict[str, str]:
+        """For `init_from`: these have a row for each answer."""
         return super().rows_by_text() | {"head.1.weight": "answers", "head.1.bias": "answers"}
 
 
 class Blind(SAN):
-    """The paper's LSTM baseline, which sees the question alone."""
+    """A baseline that sees the question alone, like the LSTM in the paper's tables. The sizes are ours."""
 
     default_parts: ClassVar = {
         "encoder": {"_target_": LSTMEncoder, "embedding": 256, "hidden": 256},

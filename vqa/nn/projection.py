@@ -23,7 +23,7 @@ class ProjectedRegions:
             self.deferred = projection
         self.values = projection(f) if self.deferred is None else f
 
-    def mean(self) -> Tensor:
+    def mean_over_regions(self) -> Tensor:
         """[I, D]."""
         return self._finish(self.regions.mean(self.values))
 
@@ -31,7 +31,7 @@ class ProjectedRegions:
         """[Q, 1, R], which sum to 1 -> [Q, D]."""
         return self._finish(self.regions.pool(weights, self.values).squeeze(1))
 
-    def times(self, weight: Tensor) -> Tensor:
+    def linear(self, weight: Tensor) -> Tensor:
         """W v for W [K, D] -> [I, R, K]."""
         if self.deferred is None:
             return F.linear(self.values, weight)
