@@ -12,6 +12,7 @@ from vqa.cli import ask
 QUESTION = "What colour is the box?"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -36,6 +37,7 @@ def test_answers_equal_the_evaluations(shapes, pictures, tmp_path, model):
         )
 
 
+@pytest.mark.slow
 def test_a_path_a_pil_image_and_an_array_are_one_picture(plain, pictures):
     path = pictures / "test0.png"
     with Image.open(path) as image:
@@ -45,6 +47,7 @@ def test_a_path_a_pil_image_and_an_array_are_one_picture(plain, pictures):
     assert Answerer.load(plain).ask(pictures / "test1.png", QUESTION).top != tops[0]
 
 
+@pytest.mark.slow
 def test_json_has_the_whole_result_of_each_question(learner, pictures, capsys):
     questions = [QUESTION, 'Is it "größer"\nor 猫?']
     printed = output(capsys, ask, learner, pictures / "test0.png", *questions, "--json", "--top", "2")
@@ -73,6 +76,7 @@ def test_a_choice_comes_back_as_it_was_typed(plain, pictures, capsys):
     assert "Answer: RED\n" in printed
 
 
+@pytest.mark.slow
 def test_each_question_gets_its_own_figure(plain, pictures, tmp_path, capsys):
     figure = tmp_path / "new folder" / "look.png"
     output(capsys, ask, plain, pictures / "test0.png", QUESTION, "--figure", figure)

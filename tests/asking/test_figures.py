@@ -33,6 +33,7 @@ def test_a_planted_peak_is_drawn_at_the_centre_of_its_cell(paint, size):
     assert reddest(drawn) == pytest.approx((5.5 / 7, 1.5 / 7), abs=0.01)
 
 
+@pytest.mark.slow
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.data(), st.tuples(*[st.integers(100, 500)] * 2), st.tuples(*[st.integers(2, 32)] * 2))
 def test_the_brightest_place_is_in_the_heaviest_cell_of_any_grid(data, size, shape):

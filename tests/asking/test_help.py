@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[2]
 COMMANDS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["scripts"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_shows_examples_and_imports_no_torch(command, tmp_path):
     module, function = COMMANDS[command].split(":")

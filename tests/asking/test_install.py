@@ -12,6 +12,8 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import pytest
+
 from tests.support import TINY, metrics, predictions
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -56,6 +58,7 @@ def install(package, environment):
     return scripts, files
 
 
+@pytest.mark.slow
 def test_the_installed_commands_train_score_and_answer(shapes, pictures, tmp_path):
     source, elsewhere = tmp_path / "source", tmp_path / "my work"
     for name in ("vqa", "conf"):

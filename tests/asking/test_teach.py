@@ -27,6 +27,7 @@ def answers(checkpoint):
     return [answerer.ask(*pair).answer for pair in asked]
 
 
+@pytest.mark.slow
 def test_the_copy_learns_and_forgets_and_the_original_is_untouched(folder, learner, capsys):
     before = answers("best.ckpt")
     assert "taught: 2" in output(capsys, teach, "best.ckpt", "lessons/table.csv", "--out", "new/taught.ckpt")
@@ -59,6 +60,7 @@ def test_advice_about_a_table_names_this_commands_flags_and_works(folder, capsys
     assert answers("taught.ckpt") == ["Zoë", "007"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "out",
     ["best.ckpt", "lessons/../best.ckpt", "absent/../best.ckpt", "link.ckpt", "lessons", "lessons/table.csv"],
@@ -84,6 +86,7 @@ def test_one_bad_row_teaches_nothing(folder, capsys, rows, message):
     assert not (folder / "taught.ckpt").exists()
 
 
+@pytest.mark.slow
 def test_what_cannot_be_taught_or_forgotten_is_refused(folder, plain, capsys):
     assert "memory=exemplar" in refusal(capsys, teach, plain, "lessons/table.csv", "--out", "taught.ckpt")
     assert "'red'" in refusal(capsys, teach, "best.ckpt", "--forget", "red", "--out", "taught.ckpt")

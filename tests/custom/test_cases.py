@@ -90,6 +90,7 @@ TRAINING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TRAINING)
 def test_training_questions(case, name, caplog):
     keys, expected, pictures = TRAINING[name]
@@ -112,6 +113,7 @@ def test_training_questions(case, name, caplog):
 PANEL = "test=questions.json columns.answer=typed task=multiple_choice"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "keys", "accuracy"),
     [

@@ -114,6 +114,7 @@ def test_a_table_without_answers_is_all_test(make):
 
 
 def test_a_picture_in_two_splits_is_reported(make, tmp_path, caplog):
+    caplog.set_level("WARNING")
     for i in range(50):
         (tmp_path / f"{i}.png").write_bytes(bytes([i]))
 

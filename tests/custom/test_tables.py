@@ -223,6 +223,7 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=2
 cell = st.text("ab0.,;|\t\n\"' \\é猫\u2028", min_size=1, max_size=12).filter(str.strip)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", FORMATS)
 @seeded
 @given(rows=st.lists(st.tuples(cell, st.lists(cell, min_size=2, max_size=3) | cell), min_size=1, max_size=4))
@@ -235,6 +236,7 @@ def test_any_text_survives_any_format(tmp_path_factory, suffix, rows):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", FORMATS)
 @seeded
 @given(position=st.integers(0, 10_000), junk=st.binary(max_size=2) | st.sampled_from([b'"', b"[", b"\n"]))

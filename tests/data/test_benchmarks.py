@@ -38,6 +38,7 @@ def test_hold_out_never_changes():
     assert hold_out("0123456789", 0.3) == {"9", "8", "4"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*ON_DISK, "easy_vqa"])
 def test_splits_share_no_image_and_train_can_take_in_val(root, name):
     dataset = build(name, root)

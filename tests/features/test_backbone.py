@@ -67,6 +67,7 @@ def dino_folder(tmp_path):
     return model.requires_grad_(False), folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "channels"), [("vgg16", 512), ("resnet101", 2048), ("dinov2_small", 384)])
 def test_the_papers_backbones_give_14_by_14_regions(name, channels):
     description = configured(name, weights="random").describe()
@@ -97,6 +98,7 @@ def test_building_one_loads_nothing(monkeypatch):
     assert not configured("imported", file="features.h5").needs_images
 
 
+@pytest.mark.slow
 def test_a_torchvision_file_gives_torchvisions_features(tmp_path):
     model = torchvision.models.resnet18(num_classes=3).eval().requires_grad_(False)
     path = tmp_path / "resnet18-f37072fd.pth"

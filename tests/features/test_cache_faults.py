@@ -49,6 +49,7 @@ def start_job(tmp_path):
         job.communicate()
 
 
+@pytest.mark.slow
 def test_a_kill_loses_only_the_shard_in_progress(images, cache, start_job):
     job = start_job("2")
     assert job.stdout.readline().strip() == b"stalled"
@@ -64,6 +65,7 @@ def test_a_kill_loses_only_the_shard_in_progress(images, cache, start_job):
     assert list(cache.rglob("*.partial")) == list(cache.rglob("*.claim")) == []
 
 
+@pytest.mark.slow
 def test_two_jobs_on_one_empty_cache_both_succeed_and_extract_each_image_once(cache, start_job, tmp_path):
     images = write_pictures(tmp_path / "images", 120)
     backbone = tiny_backbone()
@@ -152,12 +154,14 @@ def test_an_image_that_changes_during_extraction_is_not_stored_under_its_old_key
     assert_serves(prepare(images, cache), images)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"name": "test_efficientnet"}, {"size": 56}, {"layer": 2}])
 def test_another_backbone_or_size_is_never_served_old_grids(images, cache, change):
     prepare(images, cache)
     assert_serves(prepare(images, cache, tiny_backbone(**change)), images, tiny_backbone(**change))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"mean": [0.1, 0.2, 0.3]}, {"interpolation": "bicubic"}])
 def test_other_preprocessing_is_never_served_old_grids(images, cache, change):
     prepare(images, cache)
@@ -166,6 +170,7 @@ def test_other_preprocessing_is_never_served_old_grids(images, cache, change):
     assert len(stored_keys(cache)) == 20
 
 
+@pytest.mark.slow
 def test_other_weights_at_the_same_path_are_never_served_old_grids(images, cache, tmp_path):
     weights = str(tmp_path / "weights.pth")
     for seed in (0, 1):
@@ -186,6 +191,7 @@ def test_a_shard_copied_into_another_backbones_folder_is_refused(images, cache):
         prepare(images, cache)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [0, 0.5, 0.99])
 def test_a_truncated_shard_is_named_and_one_repair_rebuilds_it(images, cache, kept):
     opened_before = prepare(images, cache)
@@ -198,6 +204,7 @@ def test_a_truncated_shard_is_named_and_one_repair_rebuilds_it(images, cache, ke
     assert_serves(prepare(images, cache), images)
 
 
+@pytest.mark.slow
 def test_verify_finds_an_altered_byte_anywhere(images, cache):
     backbone = tiny_backbone()
     prepare(images, cache, backbone)

@@ -17,6 +17,8 @@ from vqa.features.backbone import Backbone
 from vqa.features.extraction import prepare_grids
 from vqa.training.fitting import set_up
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def data(tmp_path):
@@ -75,7 +77,14 @@ def imported(file):
 
 
 def train_on_imported(folder, *overrides):
-    support.run(train, *support.TINY_MODEL, *support.QUIET, *overrides, f"hydra.run.dir={folder}")
+    support.run(
+        train,
+        *support.TINY_MODEL,
+        *support.QUIET,
+        "trainer.precision=32",
+        *overrides,
+        f"hydra.run.dir={folder}",
+    )
     return folder
 
 
@@ -115,10 +124,12 @@ def test_padding_regions_get_no_attention_and_change_no_answer(data, tmp_path, a
         run = set_up(train_settings(compose("config", overrides)), tmp_path / "run")
     run.trainer.fit(run.model, datamodule=run.data)
 
-    batch = run.data.batch("val", np.arange(21))
-    together = run.model.eval().predict(batch)
-    padding = ~batch.regions.mask[batch.regions.index]
+    def predict(rows):
+        return run.model.eval().predict(run.data.batch("val", np.array(rows), run.model.device))
+
+    together = predict(range(21))
+    padding = ~together.output.regions.mask[together.output.regions.index]
     assert padding.any()
-    assert together.attended.regions.transpose(1, 2)[padding].eq(0).all()
-    alone = [run.model.predict(run.data.batch("val", np.array([row]))).answers for row in range(21)]
+    assert together.output.attended.regions.transpose(1, 2)[padding].eq(0).all()
+    alone = [predict([row]).answers for row in range(21)]
     torch.testing.assert_close(torch.cat(alone), together.answers)

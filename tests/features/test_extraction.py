@@ -199,6 +199,7 @@ def test_decoders_follow_the_jobs_cores_and_not_the_machines(images, cache, monk
     assert pools[0] == 3
 
 
+@pytest.mark.slow
 def test_two_ranks_extract_each_image_once(images, cache):
     images["7.png"].write_bytes(b"not a picture")
     port = os.environ.get("MASTER_PORT")

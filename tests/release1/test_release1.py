@@ -41,6 +41,7 @@ def test_the_checkpoints_name_all_24_classes():
     assert len({keys["_target_"] for keys in settings if keys}) == 24
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", record.MODELS)
 def test_a_checkpoint_scores_as_it_did_from_the_cache(name, stored):
     moved = [*record.DATA[1:], "text_model=text"]
@@ -85,6 +86,7 @@ def test_a_stopped_run_continues_to_the_same_weights(name, stored):
             assert ours["state_dict"][key] == value
 
 
+@pytest.mark.slow
 def test_a_finished_sweep_is_skipped_and_reported(stored, capsys, monkeypatch):
     def contents():
         return {path: path.read_bytes() for path in Path("sweep").glob("*/**/*") if path.is_file()}
@@ -100,6 +102,7 @@ def test_a_finished_sweep_is_skipped_and_reported(stored, capsys, monkeypatch):
     assert row["seeds"] == "3"  # the new seed joins the two old ones
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", EXPECTED["job_names"])
 def test_a_job_keeps_its_name(overrides):
     assert record.job_name(overrides) == EXPECTED["job_names"][overrides]

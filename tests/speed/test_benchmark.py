@@ -28,6 +28,7 @@ def built(bench, shape, *overrides):
     return set_up(bench.settings(workload, *overrides), bench.folder / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [["model=san"], ["model=san", "encoder=lstm"], ["model=memvqa"]])
 def test_the_plain_baseline_is_the_same_model(bench, model):
     ours = built(bench, SMALL, *model)
@@ -41,6 +42,7 @@ def test_the_plain_baseline_is_the_same_model(bench, model):
     torch.testing.assert_close(logits, ours.model(batch).logits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["san", "memvqa"])
 def test_the_floor_is_torchs_own_count_of_a_batch_without_padding(bench, model):
     ours = built(bench, replace(SMALL, mean_words=100, most_words=3), f"model={model}", "encoder=cnn")

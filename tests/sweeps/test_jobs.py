@@ -65,6 +65,7 @@ def test_the_commit_is_the_checkouts_own(tmp_path):
     assert source_version(tmp_path / "site-packages")["commit"] != git("rev-parse", "HEAD")
 
 
+@pytest.mark.slow
 def test_a_failure_stops_no_other_job_and_a_rerun_does_only_what_is_unfinished():
     with pytest.raises(VQAError, match="smoke and fire"):
         toy.main("-m", "plan=crash_once,succeed", "seed=0")
@@ -83,6 +84,7 @@ def test_a_failure_stops_no_other_job_and_a_rerun_does_only_what_is_unfinished()
     assert [record.status for record in records(".")] == ["finished"] * 3
 
 
+@pytest.mark.slow
 def test_a_finished_job_returns_its_score_to_the_sweeper(monkeypatch):
     scores = []
     run_job = toy.run_job
@@ -92,6 +94,7 @@ def test_a_finished_job_returns_its_score_to_the_sweeper(monkeypatch):
     assert (scores, len(toy.calls("."))) == ([31, 32, 31, 32], 2)
 
 
+@pytest.mark.slow
 def test_other_data_is_another_job(monkeypatch):
     for folder in ("small", "full"):
         monkeypatch.setenv("VQA_DATA_DIR", folder)
@@ -99,6 +102,7 @@ def test_other_data_is_another_job(monkeypatch):
     assert {record.config["data_dir"] for record in records(".")} == {"small", "full"}
 
 
+@pytest.mark.slow
 def test_a_folder_with_other_settings_is_left_alone():
     numbered = ["-m", "hydra.sweep.dir=sweep", "hydra.sweep.subdir=0"]
     toy.main(*numbered, "seed=0")
@@ -113,6 +117,7 @@ def test_ctrl_c_ends_the_sweep():
     assert [(record.status, record.error) for record in records(".")] == [("failed", "interrupted")]
 
 
+@pytest.mark.slow
 def test_a_requeued_slurm_job_resumes(monkeypatch):
     for _ in range(2):
         with pytest.raises(toy.Unpicklable):
@@ -128,6 +133,7 @@ def test_only_the_first_rank_writes_the_record(monkeypatch):
     assert (len(toy.calls(".")), records(".")) == (1, [])
 
 
+@pytest.mark.slow
 def test_joblib_gives_each_job_a_free_gpu_however_long_the_others_take():
     joblib = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=3"]
     done = launch("-m", *joblib, "plan=outlast", "seed=0,1,2,3", FAKE_GPUS="a b")
@@ -144,12 +150,14 @@ def test_joblib_gives_each_job_a_free_gpu_however_long_the_others_take():
     assert {call["start_method"] for call in calls} == {"spawn"}  # under "loky", loader workers cannot start
 
 
+@pytest.mark.slow
 def test_submitit_runs_the_other_jobs_when_one_fails():
     done = launch("-m", "hydra/launcher=submitit_local", "plan=crash_once,succeed")
     assert "smoke and fire" in done.stderr
     assert [record.status for record in records("multirun/sweep")] == ["failed", "finished"]
 
 
+@pytest.mark.slow
 def test_no_gpu_is_leased_for_the_cpu_or_for_several_devices(monkeypatch):
     monkeypatch.setenv("FAKE_GPUS", f"test-{os.getpid()}")
     toy.main("-m", "trainer.accelerator=auto,cpu", "trainer.devices=1,2")
@@ -180,6 +188,7 @@ def test_gpus_go_by_their_machine_wide_names(monkeypatch):
     assert gpus.visible_gpus() == ["card-3", "card-4"]
 
 
+@pytest.mark.slow
 def test_a_failed_job_keeps_nothing_alive(monkeypatch):
     """Hydra holds each job's exception until the sweep ends."""
     stores = weakref.WeakSet()

@@ -172,6 +172,7 @@ def test_the_published_figure_is_marked_where_backbone_or_split_differ(tmp_path,
     assert cells("test") == ["29.3 †", "29.3"]
 
 
+@pytest.mark.slow
 def test_outside_systems_are_scored_on_the_same_questions(tmp_path, no_plots):
     data = yaml.safe_load((PROJECT_CONF / "data" / "easy_vqa.yaml").read_bytes()) | {"val_fraction": 0.01}
     dataset = EasyVQA(tmp_path, val_fraction=0.01)
@@ -300,6 +301,7 @@ def test_any_cell_survives_markdown(seed):
     assert [(child.type, child.content) for child in cell.children] == [("text", text)]
 
 
+@pytest.mark.slow
 def test_text_stays_text_in_latex(hostile):
     source = (hostile / "report.tex").read_text(encoding="utf-8")
     assert r"a\textbar{}b \textbackslash{}input\{x\} 50\% \$\textbackslash{}frac\$ \#1 \& " in source

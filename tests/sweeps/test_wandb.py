@@ -18,6 +18,7 @@ OFFLINE = ("logger=wandb", "logger.offline=true")
 MADE_UP_KEY = "0" * 40
 
 
+@pytest.mark.slow
 def test_each_job_is_one_closed_run_and_keeps_its_id_when_resumed(wandb_client):
     sweep = ("-m", *OFFLINE, "note=first", "plan=crash_once,succeed")
     with pytest.raises(VQAError, match="smoke and fire"):
@@ -36,6 +37,7 @@ def test_each_job_is_one_closed_run_and_keeps_its_id_when_resumed(wandb_client):
     assert wandb_client.requests == []
 
 
+@pytest.mark.slow
 def test_the_resume_key_keeps_the_id_and_a_fresh_start_does_not(wandb_client):
     toy.main(*OFFLINE, "hydra.run.dir=first")
     toy.main(*OFFLINE, "hydra.run.dir=second", "resume=first/checkpoints/last.ckpt")
@@ -60,6 +62,7 @@ def test_wandbs_own_offline_switch_needs_no_login(wandb_client):
     assert [run.exit_code for run in offline_runs(".")] == [0]
 
 
+@pytest.mark.slow
 def test_the_dashboard_is_sent_with_its_panels_and_its_sweep(wandb_client, capsys):
     os.environ["WANDB_API_KEY"] = MADE_UP_KEY
     group = """it's a "sweep" == 1"""

@@ -22,6 +22,7 @@ COMBINATIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", COMBINATIONS)
 def test_trains_and_its_checkpoint_scores_the_same(choice, shapes, tmp_path):
     run = train(tmp_path / "run", *shapes, "batch_size=16", *choice.split())

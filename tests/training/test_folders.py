@@ -55,6 +55,7 @@ def test_a_folder_in_use_is_refused(shapes, tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mistake", ["batch_size=0", "attention.layers=0", "data.questions=lost.csv", "resume=true seed=1"]
 )
@@ -65,6 +66,7 @@ def test_a_refused_command_touches_nothing_of_a_finished_run(mistake, shapes, fi
     assert contents(finished) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_and_prints_the_command_that_resumes(number, shapes, finished, tmp_path, capsys):
     handler = signal.getsignal(number)
@@ -81,6 +83,7 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(number, shapes, fini
     assert_same_model(tmp_path / "my run", finished, "last", tolerance=0)
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_sweep_as_a_failure(shapes, tmp_path, monkeypatch):
     at_step(monkeypatch, 1, lambda model: signal.raise_signal(signal.SIGTERM))
     with pytest.raises(SystemExit) as ending:
@@ -123,6 +126,7 @@ def test_weights_that_diverge_between_log_steps_are_never_saved(shapes, tmp_path
     assert all(tensor.isfinite().all() for tensor in last["state_dict"].values())
 
 
+@pytest.mark.slow
 def test_the_score_to_beat_is_taken_again_when_validation_has_changed(tmp_path):
     def data(*val):
         rows = [("t.png", word, word, "train") for word in "abcdefg"]

@@ -11,6 +11,7 @@ from vqa import Answerer, VQAError
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_model"
 
 
+@pytest.mark.slow
 def test_a_model_with_its_own_input_learns_is_scored_and_answers(shapes, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))  # --config-dir adds to both
     monkeypatch.setenv("PYTHONPATH", "")

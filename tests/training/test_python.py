@@ -58,6 +58,7 @@ def test_a_stock_trainer_fits_a_model_whose_checkpoint_answers(cls, data):
     assert scores["test/accuracy"] == pytest.approx(100 * sum(right) / 21, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_stock_trainer_gives_the_commands_weights(data, shapes):
     model = SAN.from_datamodule(
         data, encoder={"embedding": 8, "filters": [4, 6, 6]}, attention={"hidden": 8}, seed=3
@@ -68,6 +69,7 @@ def test_a_stock_trainer_gives_the_commands_weights(data, shapes):
     torch.testing.assert_close(dict(model.state_dict()), dict(stored), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_lightnings_own_callbacks_and_resuming_work(data):
     def fit(epochs, resumed=None):
         model = Blind.from_datamodule(data, optim={"schedule": "constant", "warmup": 0})
@@ -106,6 +108,7 @@ def test_a_model_with_no_answer_table_trains_and_is_scored(tmp_path):
     assert trainer.callback_metrics["val/accuracy"] == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [SAN, MemVQA, Recall, Blind, Guess])
 def test_a_class_has_the_defaults_of_its_config_files(cls):
     settings = train_settings(composed(f"model={cls.__name__.lower()}", "data=cocoqa"))
@@ -119,6 +122,7 @@ def test_a_class_has_the_defaults_of_its_config_files(cls):
     assert cls().has_weights == (cls is not Guess)  # as at a prompt, with no data
 
 
+@pytest.mark.slow
 def test_each_data_set_has_a_data_module_with_the_same_keys():
     classes = {cls.name: cls for cls in datamodules.BaseDataModule.__subclasses__()}
     assert classes.keys() == {path.stem for path in CONFIG_DIR.glob("data/*.yaml")}
@@ -127,6 +131,7 @@ def test_each_data_set_has_a_data_module_with_the_same_keys():
         assert expected.items() <= settings_of(classes[name].dataset_class, name=name).items()
 
 
+@pytest.mark.slow
 def test_train_and_evaluate_work_twice_in_one_process(shapes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     handlers = logging.root.handlers[:]

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import evaluate, train
 
+pytestmark = pytest.mark.slow
+
 REFUSED = {
     "data=daquar data_dir=/no/such/folder": "download=true",
     "answres=10": "Unknown key 'answres'",

@@ -82,6 +82,8 @@ import os, signal
 from vqa.cli.train import main
 from vqa.models import Model
 
+pytestmark = pytest.mark.slow
+
 def deadly(self, *arguments, step=Model.training_step):
     return os.kill(os.getpid(), signal.SIGKILL) if self.global_step == 8 else step(self, *arguments)
 
@@ -90,7 +92,6 @@ main()
 """
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGKILL")
 def test_a_killed_slurm_job_resumes_by_itself_when_requeued(shapes, unbroken, tmp_path):
     def launch(*program, **environment):

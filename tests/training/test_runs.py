@@ -12,6 +12,7 @@ from vqa.cli.overrides import as_hydra_overrides, value_of
 from vqa.models import Model
 
 
+@pytest.mark.slow
 def test_the_top_3000_of_more_answers(shapes, tmp_path):
     common = [("train0.png", "which one", f"common {i}", "train") for i in range(3000)] * 2
     rare = [("train1.png", "which other", f"a rare {i}", "train") for i in range(200)]
@@ -27,6 +28,7 @@ def test_the_top_3000_of_more_answers(shapes, tmp_path):
     assert (metrics(run)["val"]["questions"], metrics(run)["val"]["coverage"]) == (4, 25)
 
 
+@pytest.mark.slow
 def test_a_model_learns_to_look_and_a_blind_one_cannot(shapes, tmp_path):
     options = [
         *shapes,
@@ -43,6 +45,7 @@ def test_a_model_learns_to_look_and_a_blind_one_cannot(shapes, tmp_path):
     assert colours_right(train(tmp_path / "blind", *options, "model=blind", "data.images=/no/pictures")) <= 2
 
 
+@pytest.mark.slow
 def test_best_is_the_best_epoch_and_questions_are_parsed_once(shapes, tmp_path, monkeypatch):
     run = train(
         tmp_path / "run", *shapes, "trainer.max_epochs=4", "optim.lr=0.05", f"cache_dir={tmp_path}/cache"
@@ -55,6 +58,7 @@ def test_best_is_the_best_epoch_and_questions_are_parsed_once(shapes, tmp_path, 
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["best.ckpt", "last.ckpt"]
 
 
+@pytest.mark.slow
 def test_an_edited_file_or_a_damaged_cache_is_parsed_again(tmp_path):
     def guessed(answer):
         data = table(tmp_path / "q.csv", [("a.png", "what", answer, "train"), ("b.png", "what", "x", "val")])
@@ -92,6 +96,7 @@ def test_a_skipped_pictures_questions_count_as_wrong(shapes, tmp_path):
     assert (summary["accuracy"], summary["skipped_images"], summary["skipped_questions"]) == (50, 1, 1)
 
 
+@pytest.mark.slow
 def test_grids_on_the_device_and_loader_workers_change_nothing(shapes, tmp_path):
     plain = train(tmp_path / "plain", *shapes, "batch_size=16")
     other = train(tmp_path / "other", *shapes, "batch_size=16", "grids_on_device=true", "workers=1")
@@ -102,6 +107,7 @@ def test_grids_on_the_device_and_loader_workers_change_nothing(shapes, tmp_path)
     assert "data:image/jpeg" in (page / "gallery.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_init_from_matches_words_and_answers_by_text(shapes, tmp_path):
     first = train(tmp_path / "first", *shapes)
     rows = [("train0.png", "aardvark colour box", answer, "train") for answer in ("zebra", "zebra", "RED")]

@@ -27,6 +27,7 @@ def pictures(shapes):
     return Path(shapes[-1].partition("=")[2])
 
 
+@pytest.mark.slow
 def test_a_taught_answer_is_given_saved_and_forgotten(checkpoint, pictures, tmp_path):
     answerer, original = Answerer.load(checkpoint), checkpoint.read_bytes()
     picture = pictures / "test0.png"
@@ -57,6 +58,7 @@ def test_a_bad_lesson_teaches_nothing(checkpoint, pictures):
     assert answerer.forget("grey") == 0
 
 
+@pytest.mark.slow
 def test_votes_answer_outside_the_classifier_and_are_shown_as_evidence(shapes, pictures, tmp_path):
     run = train(
         tmp_path / "run",
@@ -74,6 +76,7 @@ def test_votes_answer_outside_the_classifier_and_are_shown_as_evidence(shapes, p
     )
 
 
+@pytest.mark.slow
 def test_a_training_picture_never_finds_its_own_examples_under_any_name(shapes, pictures, tmp_path):
     """Each picture has an answer of its own, which only its own example could vote for."""
     rows = [(f"train{i}.png", QUESTION, f"number {i}", "train") for i in range(12)]
