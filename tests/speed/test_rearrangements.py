@@ -57,7 +57,9 @@ def test_projected_regions_are_the_regions_projected(channels, is_deferred):
 
     v = projection(regions.values)
     shared = [regions.values, *projection.parameters()]
-    assert_same_with_gradients(ours.mean(), torch.stack([v[0].mean(0), v[1, :2].mean(0)]), shared)
+    assert_same_with_gradients(
+        ours.mean_over_regions(), torch.stack([v[0].mean(0), v[1, :2].mean(0)]), shared
+    )
     assert_same_with_gradients(ours.pool(weights), (weights @ v[index]).squeeze(1), [logits, *shared])
     assert_same_with_gradients(ours.linear(matrix), v @ matrix.T, [matrix, *shared])
 

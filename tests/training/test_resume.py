@@ -12,6 +12,8 @@ from vqa.checkpoint import write_checkpoint
 from vqa.cli.train import main
 from vqa.training.saving import Saver
 
+pytestmark = pytest.mark.slow
+
 RUN = [
     "model=memvqa",
     "batch_size=16",
@@ -81,8 +83,6 @@ KILL_IN_STEP_8 = """
 import os, signal
 from vqa.cli.train import main
 from vqa.models import Model
-
-pytestmark = pytest.mark.slow
 
 def deadly(self, *arguments, step=Model.training_step):
     return os.kill(os.getpid(), signal.SIGKILL) if self.global_step == 8 else step(self, *arguments)
