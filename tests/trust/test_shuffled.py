@@ -1,7 +1,8 @@
 import pytest
 
 from tests.support import evaluate, metrics, predictions, train
-from vqa import Answerer
+from vqa import Answerer, VQAError
+from vqa.reporting.sweep.run_scores import read_scores
 from vqa.training.shuffling import other_pictures
 
 
@@ -33,13 +34,14 @@ def test_each_question_is_answered_from_another_picture(best, pictures, tmp_path
         expected = [scores["by_question_type"][label]["accuracy"] for scores in (own, shuffled)]
         assert [group["own"], group["shuffled"]] == pytest.approx(expected)
     assert "The model uses the pictures" in capsys.readouterr().out
+    with pytest.raises(VQAError, match="scores of shuffled pictures"):
+        read_scores(tmp_path, "train")  # a report must not take them for the run's
 
 
 @pytest.mark.slow
 def test_it_says_so_when_pictures_add_nothing(shapes, tmp_path, capsys):
     blind = train(tmp_path / "run", *shapes, "model=blind") / "checkpoints" / "best.ckpt"
-    effect = metrics(evaluate(tmp_path / "scores", f"checkpoint={blind}", "pictures=shuffled"))["val"][
-        "pictures"
-    ]
+    scores = evaluate(tmp_path / "scores", f"checkpoint={blind}", "pictures=shuffled")
+    effect = metrics(scores)["val"]["pictures"]
     assert (effect["difference"], effect["helps"]) == (0, False)
     assert "The pictures add nothing measurable" in capsys.readouterr().out

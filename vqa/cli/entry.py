@@ -24,9 +24,8 @@ from vqa.errors import VQAError
 from vqa.runs.folder import new_run_name
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-CONFIG_DIR = (
-    _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-)  # wheel, checkout
+# A wheel has conf/ inside the package, and a checkout beside it.
+CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 def run_hydra(

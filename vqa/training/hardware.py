@@ -56,7 +56,9 @@ def check_ranks(options: Mapping[str, Any], environment: Mapping[str, str]) -> N
             f"and see all of their GPUs, which --gpus-per-task prevents. Type:\n  {srun} COMMAND {keys}"
         )
     devices = options["devices"]
-    count = len(devices) if isinstance(devices, list) else gpus or 1 if devices in ("auto", -1) else devices
+    count = len(devices) if isinstance(devices, list) else devices
+    if devices in ("auto", -1):
+        count = max(gpus, 1)
     if (count, options["num_nodes"]) != (per_node, launch.nodes):
         raise VQAError(
             f"{launch.launcher} started {launch.ranks} processes, and the trainer's keys are for "
@@ -77,9 +79,9 @@ def describe_needs(trainer: Trainer, pictures: int | None) -> str:
 
 def describe_hardware(trainer: Trainer) -> str:
     device = trainer.strategy.root_device
-    names = {"cpu": f"the CPU, {torch.get_num_threads()} threads"}
-    name = (
-        torch.cuda.get_device_name(device) if device.type == "cuda" else names.get(device.type, device.type)
-    )
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    if device.type == "cpu":
+        threads = torch.get_num_threads()
+        name = f"the CPU, {threads} {'thread' if threads == 1 else 'threads'}"
     ranks = f"{trainer.world_size} ranks of " if trainer.world_size > 1 else ""
     return f"{ranks}{name}; {'bf16 autocast' if 'bf16' in trainer.precision else 'float32'}"

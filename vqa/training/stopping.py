@@ -63,11 +63,9 @@ class StopRequest:
     def is_made(self, trainer: "Trainer") -> bool:
         """On any rank. With several, this waits for the device."""
         is_made = self.number is not None
-        return (
-            trainer.strategy.reduce_boolean_decision(is_made, all=False)
-            if trainer.world_size > 1
-            else is_made
-        )
+        if trainer.world_size == 1:
+            return is_made
+        return trainer.strategy.reduce_boolean_decision(is_made, all=False)
 
     def obey(self) -> None:
         """Call it once the run is saved."""

@@ -37,6 +37,8 @@ def read_scores(folder: Path, split: str) -> SplitScores | None:
         summary = json.loads(path.read_bytes()).get(split) or {}
         if summary.get("accuracy") is None:
             return None
+        if "pictures" in summary:
+            raise VQAError(f"{folder} holds the scores of shuffled pictures. Move it away, and report again.")
         path = folder / "predictions.jsonl"
         with path.open(encoding="utf-8-sig") as file:
             stored = (json.loads(line) for line in file if line.strip())
