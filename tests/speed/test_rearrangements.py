@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from vqa.models.optimization import OptimConfig
+from vqa.nn import layers
 from vqa.nn.layers import unit_length
 from vqa.nn.lstm import WordLSTM
 from vqa.nn.parts import Regions
@@ -81,3 +82,11 @@ def test_noise_that_was_drawn_ahead_is_the_steps_own():
     # As foreseen, then with another seed, then with another size.
     for size, seed, next_seed in [(40, 1, 2), (40, 2, 3), (40, 7, 8), (50, 8, 9)]:
         assert torch.equal(noise(size, seed, next_seed), noise(size, seed))
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 4), (15, 4)])
+def test_regions_scaled_in_pieces_have_a_mean_square_of_one(shape, monkeypatch):
+    monkeypatch.setattr(layers, "CACHED_VALUES", 25)
+    x = randn(*shape).detach()
+    expected = x / x.square().mean(-1, keepdim=True).sqrt()
+    torch.testing.assert_close(layers.unit_mean_square(x, torch.float64, torch.float32), expected.float())

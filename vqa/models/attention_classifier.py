@@ -17,6 +17,7 @@ from vqa.datamodules.base import LoaderConfig
 from vqa.errors import VQAError
 from vqa.models.base import Lesson
 from vqa.models.classifier import Classifier, ModelOutput, Probabilities
+from vqa.nn.layers import unit_mean_square
 from vqa.nn.parts import LESSON_VOTE, Attention, Encoder, Examples, Memory, Questions, Regions, masked_mean
 from vqa.result import Answer
 
@@ -82,11 +83,7 @@ class AttentionClassifier(Classifier):
         device = values.device.type
         full = self.log_counts.dtype
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else full
-        if not self.normalize:
-            return values.to(dtype)
-        values = values.to(full, copy=True)
-        norms = torch.linalg.vector_norm(values, dim=-1, keepdim=True).clamp(min=1e-6)
-        return values.mul_(values.shape[-1] ** 0.5 / norms).to(dtype)
+        return unit_mean_square(values, full, dtype) if self.normalize else values.to(dtype)
 
     def append_memory_read(self, query: Tensor, batch: Batch) -> Tensor:
         """[query, what the memory reads for it]. A memory of width 0 adds nothing."""

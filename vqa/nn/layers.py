@@ -11,6 +11,7 @@ from vqa.nn.parts import Attended, Attention, Encoded, Memory, Regions
 
 PAD = 0
 UNKNOWN = 1
+CACHED_VALUES = 2**19  # so many float32 values stay in a CPU's cache
 
 
 class WordEmbedding(nn.Embedding):
@@ -36,6 +37,26 @@ def reversed_order(mask: Tensor) -> Tensor:
 def take_words(x: Tensor, positions: Tensor) -> Tensor:
     """[Q, T, D] at positions that count through all Q T words. Far faster than `gather`."""
     return x.flatten(0, 1).index_select(0, positions.flatten()).view(*positions.shape, -1)
+
+
+def unit_mean_square(x: Tensor, full: torch.dtype, result: torch.dtype) -> Tensor:
+    """x / sqrt(mean of x^2) along the last axis, computed in `full`, for an x that needs no gradient.
+
+    It takes several passes, so a CPU does it in pieces that stay in its cache.
+    """
+
+    def scaled(piece: Tensor) -> Tensor:
+        piece = piece.to(full, copy=True)
+        norms = torch.linalg.vector_norm(piece, dim=-1, keepdim=True).clamp_(min=1e-6)
+        return piece.mul_(piece.shape[-1] ** 0.5 / norms)
+
+    if x.device.type != "cpu" or x.numel() <= CACHED_VALUES:
+        return scaled(x).to(result)
+    rows = max(1, CACHED_VALUES // x[0].numel())
+    whole = torch.empty_like(x, dtype=result)
+    for piece, place in zip(x.split(rows), whole.split(rows), strict=True):
+        place.copy_(scaled(piece))
+    return whole
 
 
 def unit_length(x: Tensor) -> Tensor:

@@ -51,7 +51,9 @@ class Regions:
 
     def mean(self, values: Tensor) -> Tensor:
         """[I, R, D] -> [I, D], over the real regions."""
-        return values.mean(1) if self.mask is None else masked_mean(values, self.mask)
+        if self.mask is not None:
+            return masked_mean(values, self.mask)
+        return values.sum(1) / values.shape[1]  # on a CPU, `mean` first copies bfloat16 to float32
 
     def _by_image(self, rows: Tensor) -> Tensor:
         """[Q, H, N] -> [I, seats H, N], padded with zeros. One batched product then needs no grid's copy."""
