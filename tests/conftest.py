@@ -45,3 +45,19 @@ def shared():
 def shapes(tmp_path_factory):
     """The overrides of a made-up data set: 72 training, 21 validation and 21 test questions."""
     return support.shapes(tmp_path_factory.mktemp("shapes"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.browser import open_browser  # the other tests need no Playwright
+
+    with open_browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    from tests.browser import open_tab
+
+    with open_tab(browser) as page:
+        yield page

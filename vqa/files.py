@@ -1,10 +1,12 @@
-"""Writing a file so that a reader finds the old one or the new one, whole."""
+"""Files: writing one so that a reader finds the old or the new one whole, and saying its size."""
 
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from tqdm import tqdm
 
 
 @contextmanager
@@ -19,3 +21,8 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def in_units(size: float) -> str:
+    """A number of bytes, as in 1.50GB."""
+    return tqdm.format_sizeof(size, "B")

@@ -1,6 +1,8 @@
 """What a model says about one question."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +34,11 @@ class Result:
     calibrated: bool = False  # if not, `confidence` is the model's own probability
     abstained: bool = False  # under a `risk`: do not rely on `answer`
     warnings: list[str] = field(default_factory=list)  # sentences for the user
+
+
+def as_json(question: str, result: Result, **further: Any) -> str:
+    fields = {"question": question, **asdict(result), **further}
+    return json.dumps(fields, default=lambda array: array.tolist())
 
 
 @dataclass(frozen=True, slots=True)

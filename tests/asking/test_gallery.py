@@ -7,7 +7,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.asking.results import MARKUP, peak, result, row
-from tests.browser import PHONE, fits_the_screen, lowest_contrast, open_browser, open_tab
+from tests.browser import PHONE, fits_the_screen, lowest_contrast
 from tests.support import evaluate, metrics
 from vqa.reporting import gallery
 from vqa.reporting.gallery import choose, write_gallery
@@ -17,18 +17,6 @@ from vqa.result import Evidence
 
 SUBJECT = Subject("daquar", "test", "san", "vgg16")
 LOOKED = result(peak(1, 5), peak(4, 2))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with open_browser() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with open_tab(browser) as page:
-        yield page
 
 
 @pytest.fixture

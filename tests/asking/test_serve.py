@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from tests.asking.commands import refusal
 from tests.asking.results import MARKUP
 from tests.asking.serving import QUESTION, served, unfamiliar_picture
-from tests.browser import PHONE, fits_the_screen, lowest_contrast, open_browser, open_tab
+from tests.browser import PHONE, fits_the_screen, lowest_contrast
 from tests.data.loopback import serving
 from vqa import Answerer
 from vqa.cli import serve
@@ -21,18 +21,6 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::DeprecationWarning:gradio"),  # its use of pandas
 ]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with open_browser() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with open_tab(browser) as page:
-        yield page
 
 
 @pytest.fixture(scope="module")

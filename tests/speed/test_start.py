@@ -42,7 +42,7 @@ def test_no_question_file_is_read_unless_it_has_changed(tmp_path):
         assert parsed.SplitCache(dataset, {}, "train", tmp_path / "cache").digest == expected.hexdigest()
 
     assert_digest_is_right()
-    with mock.patch.object(parsed, "_sha256", side_effect=AssertionError):
+    with mock.patch.object(parsed, "sha256_of_file", side_effect=AssertionError):
         assert_digest_is_right()
     files[1].write_bytes(b"other questions")
     assert_digest_is_right()

@@ -13,7 +13,7 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from tests.browser import PHONE, fits_the_screen, lowest_contrast, open_browser, open_tab
+from tests.browser import PHONE, fits_the_screen, lowest_contrast, open_tab
 from tests.sweeps.runs import QUESTIONS, RARE, coin_flips, report, write_run, write_scores
 from tests.sweeps.toy import PROJECT_CONF
 from vqa.data.easy_vqa import EasyVQA
@@ -307,12 +307,6 @@ def test_text_stays_text_in_latex(hostile):
     assert r"a\textbar{}b \textbackslash{}input\{x\} 50\% \$\textbackslash{}frac\$ \#1 \& " in source
     first_table = source.split(r"\toprule")[1].split(r"\bottomrule")[0].replace("\\midrule\n", "")
     assert len({len(re.findall(r"(?<!\\)&", line)) for line in first_table.strip().splitlines()}) == 1
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with open_browser() as browser:
-        yield browser
 
 
 @pytest.fixture

@@ -25,12 +25,12 @@ from vqa.features.backbone import Backbone
 from vqa.features.cache.digests import digest_files
 from vqa.features.cache.feeding import GridFeeder, StagedGrids
 from vqa.features.cache.grids import GridBatch
-from vqa.features.cache.store import in_units
 from vqa.features.captions import has_text_tower
 from vqa.features.extraction import prepare_grids, space_needed
 from vqa.features.frozen import FrozenNetworks
 from vqa.features.images import open_image
 from vqa.features.text_model import cached_array
+from vqa.files import in_units
 from vqa.nn.parts import Regions
 from vqa.text import tokenize
 

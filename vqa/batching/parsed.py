@@ -21,7 +21,7 @@ from vqa.batching.ragged import Ragged
 from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
 from vqa.errors import VQAError
-from vqa.features.cache.digests import read_or_recall
+from vqa.features.cache.digests import read_or_recall, sha256_of_file
 from vqa.files import replacing
 from vqa.metrics.answers import answer_key
 from vqa.text import tokenize
@@ -189,13 +189,8 @@ def _reader_version(dataset: Dataset, split: str, cache_dir: Path) -> str:
 
 def _digest(paths: Sequence[Path], cache_dir: Path) -> str:
     digest = hashlib.sha256()
-    for found in read_or_recall(paths, cache_dir, lambda names: map(_sha256, names), "sha256"):
+    for found in read_or_recall(paths, cache_dir, lambda names: map(sha256_of_file, names), "sha256"):
         if isinstance(found, OSError):
             raise found
         digest.update(bytes.fromhex(found))
     return digest.hexdigest()
-
-
-def _sha256(name: str) -> str:
-    with Path(name).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

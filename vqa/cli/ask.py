@@ -1,8 +1,6 @@
 """`vqa-ask`: questions about one picture."""
 
 import argparse
-import dataclasses
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = _parse(arguments)
 
     from vqa.features.images import open_image
+    from vqa.result import as_json
 
     image = open_image(options.image)
     if options.figure:
@@ -35,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         check_figure_path(options.figure)
     results = load_answerer(options).ask(image, options.questions, options.choices, options.top, options.risk)
     for number, (question, result) in enumerate(zip(options.questions, results, strict=True), start=1):
-        print(_as_json(question, result) if options.json else _as_text(question, result))
+        print(as_json(question, result) if options.json else _as_text(question, result))
         if options.figure:
             path = options.figure
             if len(results) > 1:
@@ -64,11 +63,6 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     if len(options.questions) > 1 and all(word.isascii() and " " not in word for word in options.questions):
         parser.error(f'put the question in quotes: "{" ".join(options.questions)}"')
     return options
-
-
-def _as_json(question: str, result: "Result") -> str:
-    fields = {"question": question, **dataclasses.asdict(result)}
-    return json.dumps(fields, default=lambda array: array.tolist())
 
 
 def _as_text(question: str, result: "Result") -> str:

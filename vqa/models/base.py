@@ -1,6 +1,5 @@
 """The contract that every model keeps, and the Lightning hooks that are built on it."""
 
-import hashlib
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ import torch
 from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
 
-from vqa.batching.batch import Batch
+from vqa.batching.batch import Batch, hash_to_id
 from vqa.batching.collation import Collator
 from vqa.batching.inputs import Input
 from vqa.batching.parsed import NONE
@@ -297,7 +296,7 @@ class Model(LightningModule):
 
     def _step_seed(self, *purpose: object, ahead: int = 0) -> int:
         text = repr((self.training_config.seed, self.global_step + ahead, purpose))
-        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
+        return hash_to_id(text)
 
     # Scoring
 

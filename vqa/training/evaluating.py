@@ -1,7 +1,6 @@
 """Scoring a checkpoint on a split, with a gallery of its answers."""
 
 import inspect
-import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from vqa.building import find_class
 from vqa.data.dataset import Dataset
 from vqa.datamodules.base import BaseDataModule
 from vqa.errors import VQAError
+from vqa.evaluation.outputs import read_rows
 from vqa.models.base import Model
 from vqa.result import Result
 from vqa.training.calibrating import Calibrator
@@ -111,8 +111,7 @@ def _write_gallery(folder: Path, model: Model, data: BaseDataModule, count: int)
     from vqa.reporting.subject import Subject
 
     split = data.validation_split
-    with (folder / "predictions.jsonl").open(encoding="utf-8") as lines:
-        rows = [json.loads(line) for line in lines]
+    rows = read_rows(folder)
     chosen = np.intersect1d(choose(rows, count), np.flatnonzero(data.collators[split].is_answerable))
     batch_size = data.loader_config.batch_size
 

@@ -12,8 +12,9 @@ from filelock import FileLock, Timeout
 from vqa.data.download import transfer
 from vqa.data.download.archives import BadArchive, unpack
 from vqa.data.download.source import Source, count_pictures
-from vqa.data.download.space import Need, check_space, in_units
+from vqa.data.download.space import Need, check_space
 from vqa.errors import VQAError
+from vqa.files import in_units
 
 _TEXT_EXPANSION = 20  # an allowance for zipped JSON; photographs do not compress
 

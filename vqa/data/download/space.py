@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tqdm import tqdm
-
 from vqa.errors import VQAError
+from vqa.files import in_units
 
 
 @dataclass(frozen=True)
@@ -33,10 +32,6 @@ def check_space(needs: Sequence[Need]) -> None:
                 f"This needs {' and '.join(map(str, sharing))}, but that disk has {in_units(free)} free. "
                 f"Make room, or set {' or '.join(f'{need.key}=DIR' for need in sharing)} to another disk."
             )
-
-
-def in_units(size: int) -> str:
-    return tqdm.format_sizeof(size, suffix="B")
 
 
 def _nearest_existing(folder: Path) -> Path:

@@ -28,8 +28,12 @@ def digest_value(value: Any) -> str:
 
 
 def digest_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
+    return sha256_of_file(path)[:DIGEST_LENGTH]
+
+
+def sha256_of_file(path: str | Path) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_note(path: Path) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from vqa.errors import VQAError
 from vqa.features.cache.grids import Allocator, GridBatch, Grids
-from vqa.features.cache.store import in_units
+from vqa.files import in_units
 
 SHARE_OF_FREE_MEMORY = 0.7  # the rest is for the model
 CHUNK_BYTES = 64 * 2**20  # copied to the device at a time

@@ -20,6 +20,7 @@ from vqa.errors import VQAError
 from vqa.features.cache.digests import digest_value
 from vqa.features.cache.grids import Grids
 from vqa.features.cache.shards import DamagedShard, Shard, is_intact, open_shard, open_shards
+from vqa.files import in_units
 
 SHARD_IMAGES = 256  # a shard ends at whichever of these two comes first
 SHARD_BYTES = 256 * 2**20
@@ -197,7 +198,3 @@ def _is_locked(path: Path) -> bool:
 def _discard(claim: Path) -> None:
     for suffix in (".partial", ".lock", ".claim"):
         claim.with_suffix(suffix).unlink(missing_ok=True)
-
-
-def in_units(size: float) -> str:
-    return tqdm.format_sizeof(size, "B")

@@ -1,8 +1,6 @@
 """POST /api/ask: a picture and a question, as a form or as JSON, give a `Result` as JSON."""
 
 import base64
-import dataclasses
-import json
 import re
 import tempfile
 from pathlib import Path
@@ -19,6 +17,7 @@ from starlette.types import Message
 
 from vqa.errors import VQAError
 from vqa.reporting.serving.model import MAX_CHOICES, MAX_UPLOAD_BYTES, ServedModel
+from vqa.result import as_json
 
 PATH = "/api/ask"
 
@@ -110,5 +109,4 @@ def _answer(model: ServedModel, query: Query, file_name: str) -> str:
         upload.write_bytes(query.image)
         result = model.ask(upload, query.question, query.choices, query.top, query.risk)
         notes = model.notes_on_choices(upload, query.question, query.choices)
-    fields = {"question": query.question, **dataclasses.asdict(result), "notes": notes}
-    return json.dumps(fields, default=lambda array: array.tolist())
+    return as_json(query.question, result, notes=notes)
