@@ -11,8 +11,10 @@ from tqdm import tqdm
 
 from vqa.errors import VQAError
 from vqa.features import specs
-from vqa.features.precision import arithmetic
+from vqa.features.cache.digests import digest_value
+from vqa.features.precision import FLOAT32, arithmetic
 from vqa.features.text_model import LOADING_ERRORS, cached_array, load_text_network
+from vqa.files import replacing
 
 CAPTION = "a photo of a {}."
 LENGTH = 64  # SigLIP was trained on captions padded to this, and reads the last position
@@ -34,7 +36,7 @@ class TextTower:
 
     def __init__(self, backbone: Mapping[str, Any], device: str | torch.device = "cpu") -> None:
         self.backbone = dict(backbone)
-        self.digest = backbone["digest"]
+        self.precision = backbone.get("precision", FLOAT32)
         self.device = device
 
     def vectors(self, answers: Sequence[str]) -> np.ndarray:
@@ -44,14 +46,28 @@ class TextTower:
         tokens = tokenizer(
             captions, padding="max_length", max_length=LENGTH, truncation=True, return_tensors="pt"
         )
-        chunks = tqdm(tokens["input_ids"].split(CHUNK), "Reading answers", leave=False, delay=2, disable=None)
+        chunks = tqdm(tokens["input_ids"].split(CHUNK), "Reading captions", leave=False, delay=2, disable=None)
         model.to(self.device)
-        with torch.no_grad(), arithmetic(torch.device(self.device)):
+        with torch.no_grad(), arithmetic(torch.device(self.device), self.precision):
             pooled = torch.cat([model(input_ids=chunk.to(self.device)).pooler_output for chunk in chunks])
-        return torch.nn.functional.normalize(pooled, dim=-1).half().cpu().numpy()
+        return torch.nn.functional.normalize(pooled.float(), dim=-1).half().cpu().numpy()
 
     def cached_vectors(self, answers: Sequence[str], cache_dir: Path) -> np.ndarray:
-        return cached_array([self.digest, CAPTION, list(answers)], cache_dir, lambda: self.vectors(answers))
+        return cached_array(self._key(answers), cache_dir, lambda: self._each_cached(answers, cache_dir))
+
+    def _each_cached(self, answers: Sequence[str], cache_dir: Path) -> np.ndarray:
+        """A caption costs a third of a picture, and another fold or subset shares most of them."""
+        folder = cache_dir / "text" / "captions"
+        paths = {answer: folder / f"{digest_value(self._key([answer]))}.npy" for answer in answers}
+        if missing := [answer for answer, path in paths.items() if not path.exists()]:
+            for answer, vector in zip(missing, self.vectors(missing), strict=True):
+                with replacing(paths[answer]) as temporary, temporary.open("wb") as file:
+                    np.save(file, vector)
+        return np.stack([np.load(paths[answer]) for answer in answers])
+
+    def _key(self, answers: Sequence[str]) -> list[Any]:
+        key = [self.backbone["digest"], CAPTION, list(answers)]
+        return key if self.precision == FLOAT32 else [*key, self.precision]
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
