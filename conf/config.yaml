@@ -2,8 +2,9 @@
 defaults:
   - common
   - _self_
-  - data: easy_vqa
   - backbone: resnet50
+  - profile: small_data
+  - data: easy_vqa
   - encoder: cnn
   - attention: stacked
   - memory: none
@@ -11,6 +12,7 @@ defaults:
   - logger: csv
   - model: san
   - optional recipe: ${model}_${data}
+  - optional recipe@_global_: ${model}_${profile}
   - experiment: null
 
 data_dir: ${oc.env:VQA_DATA_DIR,data}

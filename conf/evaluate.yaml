@@ -1,6 +1,7 @@
 defaults:
   - common
   - _self_
+  - profile: paper # only so that a data set may choose one
   - data: null # the checkpoint's, unless given
   - trainer: default
 

@@ -1,3 +1,6 @@
+defaults:
+  - override /profile@_global_.profile: paper
+
 _target_: vqa.data.cocoqa.CocoQA
 name: cocoqa
 train_on: train  # or train+val: no validation, so training runs for fixed epochs

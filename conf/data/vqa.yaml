@@ -1,3 +1,6 @@
+defaults:
+  - override /profile@_global_.profile: paper
+
 _target_: vqa.data.vqa_challenge.VQA
 name: vqa
 train_on: train  # or train+val: no validation, so training runs for fixed epochs

@@ -1,6 +1,7 @@
 # @package _global_
 # MemVQA on DAQUAR-ALL, small enough for a laptop.
 defaults:
+  - override /profile: paper
   - override /model: memvqa
   - override /data: daquar
   - override /backbone: dinov2_small

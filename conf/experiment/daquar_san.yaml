@@ -1,6 +1,7 @@
 # @package _global_
 # SAN(2, CNN) on DAQUAR-ALL, small enough for a laptop.
 defaults:
+  - override /profile: paper
   - override /model: san
   - override /data: daquar
   - override /backbone: dinov2_small

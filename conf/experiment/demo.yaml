@@ -1,6 +1,7 @@
 # @package _global_
 # SAN on easy-VQA, which comes with the installation: a few minutes on a laptop.
 defaults:
+  - override /profile: paper
   - override /data: easy_vqa
   - override /backbone: resnet18
 

@@ -1,6 +1,7 @@
 # @package _global_
 # MemVQA's Table 2: the memory on and off. For the test server, add data.train_on=train+val.
 defaults:
+  - override /profile: paper
   - override /model: memvqa
   - override /data: vqa
   - override /backbone: resnet101

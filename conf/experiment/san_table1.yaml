@@ -1,6 +1,7 @@
 # @package _global_
 # SAN's Table 1: DAQUAR-ALL. Three layers too, of which the paper says only that they do no better.
 defaults:
+  - override /profile: paper
   - override /model: san
   - override /data: daquar
   - override /backbone: vgg16

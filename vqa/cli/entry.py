@@ -19,7 +19,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from vqa.cli.overrides import as_hydra_overrides
+from vqa.cli.overrides import as_hydra_overrides, is_override
 from vqa.errors import VQAError
 from vqa.runs.folder import new_run_name
 
@@ -106,7 +106,7 @@ def _add_user_folder(arguments: list[str]) -> list[Path]:
 
 def _overrides_together(arguments: list[str]) -> list[str]:
     """Hydra refuses overrides that lie on both sides of a flag."""
-    overrides = [argument for argument in arguments if re.match(r"[+~]|[\w./@]+=", argument)]
+    overrides = list(filter(is_override, arguments))
     return [*overrides, *(argument for argument in arguments if argument not in overrides)]
 
 

@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from vqa import cluster
 from vqa.cli.output import OutputFolder
+from vqa.cli.overrides import fixed_overrides
 from vqa.compat import identity
 from vqa.errors import VQAError
 from vqa.runs import gpus, naming
@@ -242,10 +242,7 @@ def _sweep_name(*, _root_: DictConfig) -> str:
     # Hydra hands the launching process's cache to each job, which no longer knows what was swept.
     cache = OmegaConf.get_cache(_root_)["sweep_name"]
     if not cache:
-        overrides = OverridesParser.create().parse_overrides(_task_overrides(_root_))
-        cache[()] = naming.sweep_name(
-            str(item.input_line) for item in overrides if not item.is_sweep_override()
-        )
+        cache[()] = naming.sweep_name(fixed_overrides(_task_overrides(_root_)))
     return cache[()]
 
 

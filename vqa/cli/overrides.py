@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -47,6 +48,20 @@ def value_of(key: str, arguments: list[str]) -> str | None:
     """The last value given for `key`, without its quotes."""
     given = [argument for argument in arguments if argument.lstrip("+").startswith(f"{key}=")]
     return str(OverridesParser.create().parse_override(given[-1]).value()) if given else None
+
+
+def is_override(argument: str) -> bool:
+    return re.match(r"[+~]|[\w./@]+=", argument) is not None
+
+
+def fixed_overrides(arguments: list[str]) -> list[str]:
+    """Those that all jobs of a sweep share. Hydra reports the ones that do not parse."""
+    fixed = []
+    for argument in filter(is_override, arguments):
+        with suppress(OverrideParseException):
+            if not OverridesParser.create().parse_override(argument).is_sweep_override():
+                fixed.append(argument)
+    return fixed
 
 
 def quote(text: str) -> str:

@@ -26,6 +26,7 @@ def sweep_name(fixed_overrides: Iterable[str]) -> str:
     """Named by what the jobs share, so that a sweep with more seeds or values finds the earlier jobs."""
     settings = telling(fixed_overrides)
     settings.pop("seed", None)
+    settings.pop("profile", None)
     experiment = settings.pop("experiment", None)
     return _slug(settings, prefix=experiment) or "sweep"
 
@@ -34,6 +35,7 @@ def job_name(overrides: Iterable[str], config: dict[str, Any]) -> str:
     """The overrides for people to read, then a digest that keeps different configurations apart."""
     settings = telling(overrides)
     settings.pop("experiment", None)
+    settings.pop("profile", None)
     text = json.dumps(identity(config), sort_keys=True, default=str)
     return f"{_slug(settings) or 'job'}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
