@@ -27,10 +27,15 @@ LATER_KEYS: dict[str, Any] = {
     "backbone.storage": "float16",
     "data.answer_kind": "auto",
     "data.columns.choice": None,
+    "data.fold": None,
+    "data.folds": 5,
     "data.splits": {"train": None, "val": None, "test": None},
     "data.where": {},
     "optim.betas": [0.9, 0.999],
 }
+
+# Those of them that a class had from the start.
+_FIRST_KEYS = {"vqa.data.custom.CustomDataset": ("data.fold", "data.folds")}
 
 # Keys that say how a run is watched or fed, and cannot change what it learns.
 INCIDENTAL_KEYS = ("logger", "cache_dir", "download", "resume", "workers", "grids_on_device", "save_every")
@@ -44,7 +49,8 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     essential = {}
     for key, value in config.items():
         name = f"{prefix}{key}"
-        if name in INCIDENTAL_KEYS or (name in LATER_KEYS and value == LATER_KEYS[name]):
+        is_later = name in LATER_KEYS and name not in _FIRST_KEYS.get(config.get("_target_", ""), ())
+        if name in INCIDENTAL_KEYS or (is_later and value == LATER_KEYS[name]):
             continue
         if key == "_target_":
             value = _FIRST_PATHS.get(value, value)

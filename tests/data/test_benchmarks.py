@@ -104,6 +104,17 @@ def test_a_bad_setting_is_named(tmp_path, name, key, value):
         build(name, tmp_path, **{key: value})
 
 
+def test_daquars_folds_validate_on_each_training_question_once(root):
+    pool = build("daquar", root, train_on="train+val").read("train")
+    folds = [build("daquar", root, fold=fold, folds=3) for fold in range(3)]
+    validated = [example for fold in folds for example in fold.read("val")]
+    assert sorted(validated, key=lambda example: example.question_id) == pool
+    for fold in folds:
+        assert images(fold.read("train")) == images(pool) - images(fold.read("val"))
+    with pytest.raises(VQAError, match="Give one"):
+        build("daquar", root, fold=0, train_on="train+val")
+
+
 def test_daquar_ids_and_held_out_images_ignore_the_answer_filter(root):
     single, every = build("daquar", root), build("daquar", root, single_answer=False)
     assert every.read("test")[:3] == [

@@ -52,6 +52,9 @@ def test_slake(tmp_path):
     }
     chinese = Slake(tmp_path, train_on="train+val", where={"q_lang": "zh"})
     assert [example.question_id for example in chinese.read("train")] == [2, 12]
+    folds = [Slake(tmp_path, fold=fold, folds=2) for fold in range(2)]
+    assert sorted(example.question_id for fold in folds for example in fold.read("val")) == [0, 1, 10, 11]
+    assert folds[0].read("train") == folds[1].read("val")
 
 
 def test_vqa_med(tmp_path):

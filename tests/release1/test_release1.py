@@ -105,4 +105,4 @@ def test_a_finished_sweep_is_skipped_and_reported(stored, capsys, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("overrides", EXPECTED["job_names"])
 def test_a_job_keeps_its_name(overrides):
-    assert record.job_name(overrides) == EXPECTED["job_names"][overrides]
+    assert record.job_name(f"{overrides} profile=paper") == EXPECTED["job_names"][overrides]

@@ -126,8 +126,11 @@ class TrainTestBenchmark(Benchmark):
         examples = self.read_part(self.part(split))
         if split == "test" or self.trains_on_val:
             return examples
-        held = hold_out((example.image for example in examples), self.val_fraction)
+        held = self.held_out({example.image for example in examples})
         return [example for example in examples if (example.image in held) == (split == "val")]
+
+    def held_out(self, images: set[str]) -> set[str]:
+        return hold_out(images, self.val_fraction)
 
 
 def check_option(key: str, value: object, options: Sequence[object]) -> None:

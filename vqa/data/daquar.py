@@ -7,6 +7,7 @@ from typing import ClassVar
 from vqa.data.benchmark import TrainTestBenchmark, check_option, parsing, read_lines
 from vqa.data.download import Source
 from vqa.data.example import Example
+from vqa.data.splitting import check_fold, in_fold
 
 HOME = "https://datasets.d2.mpi-inf.mpg.de/mateusz14visual-turing/"
 REDUCED_MIRROR = (
@@ -26,11 +27,20 @@ class Daquar(TrainTestBenchmark):
     image_counts: ClassVar = {"train": 794, "test": 653}
 
     def __init__(
-        self, data_dir: Path, train_on: str = "train", val_fraction: float = 0.1, single_answer: bool = True
+        self,
+        data_dir: Path,
+        train_on: str = "train",
+        val_fraction: float = 0.1,
+        single_answer: bool = True,
+        fold: int | None = None,
+        folds: int = 5,
     ) -> None:
         super().__init__(data_dir, train_on, val_fraction)
         check_option("single_answer", single_answer, (True, False))
+        check_fold(fold, folds, train_on)
         self.single_answer = single_answer
+        self.fold = fold
+        self.folds = folds
         self.folder = self.data_dir / "daquar"
 
     def url(self, part: str) -> str:
@@ -48,6 +58,9 @@ class Daquar(TrainTestBenchmark):
         png = self.folder / "nyu_depth_images" / f"{image.removeprefix('daquar/')}.png"
         jpeg = png.with_suffix(".jpg")
         return jpeg if not png.exists() and jpeg.exists() else png
+
+    def held_out(self, images: set[str]) -> set[str]:
+        return super().held_out(images) if self.fold is None else in_fold(images, self.fold, self.folds)
 
     def read(self, split: str) -> list[Example]:
         # Filtered last, so that neither ids nor held-out images depend on `single_answer`.

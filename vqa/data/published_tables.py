@@ -6,6 +6,7 @@ from typing import Any
 
 from vqa.data.benchmark import check_option
 from vqa.data.custom import CustomDataset
+from vqa.data.splitting import check_fold
 from vqa.errors import VQAError
 from vqa.metrics.scoring import table_scoring
 
@@ -15,17 +16,23 @@ class PublishedTables(CustomDataset):
     home_page: str
     path_keys = ()
 
-    def __init__(self, tables: dict[str, Path], images: Path, train_on: str, **keys: Any) -> None:
+    def __init__(
+        self, tables: dict[str, Path], images: Path, train_on: str, fold: int | None, folds: int, **keys: Any
+    ) -> None:
         check_option("train_on", train_on, ("train", "train+val"))
+        check_fold(fold, folds, train_on)
         self.trains_on_val = train_on == "train+val"
         self.images = images
+        is_pooled = self.trains_on_val or fold is not None
         super().__init__(
             images,
             images=images,
-            train=[tables["train"], tables["val"]] if self.trains_on_val else tables["train"],
-            val=None if self.trains_on_val else tables["val"],
+            train=[tables["train"], tables["val"]] if is_pooled else tables["train"],
+            val=None if is_pooled else tables["val"],
             test=tables["test"],
             val_fraction=0,
+            fold=fold,
+            folds=folds,
             **keys,
         )
         self.scoring = table_scoring("text", counts_votes=False, broken_down=("token_f1", "token_recall"))

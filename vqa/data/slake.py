@@ -18,6 +18,8 @@ class Slake(PublishedTables):
         data_dir: Path,
         train_on: str = "train",
         where: Mapping[str, Any] = _ENGLISH,
+        fold: int | None = None,
+        folds: int = 5,
     ) -> None:
         folder = Path(data_dir) / "slake"
         tables = {
@@ -27,4 +29,6 @@ class Slake(PublishedTables):
         }
         columns = {"image": "img_name", "question_id": "qid", "type": ["content_type", "answer_type"]}
         images = find_file(folder, "imgs")
-        super().__init__(tables, images, train_on, columns=columns, where=where, answer_kind="text")
+        super().__init__(
+            tables, images, train_on, fold, folds, columns=columns, where=where, answer_kind="text"
+        )

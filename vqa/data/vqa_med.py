@@ -22,7 +22,9 @@ class VQAMed(PublishedTables):
     title = "VQA-Med 2019"
     home_page = "https://github.com/abachaa/VQA-Med-2019"
 
-    def __init__(self, data_dir: Path, train_on: str = "train") -> None:
+    def __init__(
+        self, data_dir: Path, train_on: str = "train", fold: int | None = None, folds: int = 5
+    ) -> None:
         folder = Path(data_dir) / "vqa_med"
         tables = {
             "train": find_file(folder, "All_QA_Pairs_train.txt"),
@@ -30,7 +32,7 @@ class VQAMed(PublishedTables):
             "test": find_file(folder, "VQAMed2019_Test_Questions_w_Ref_Answers.txt"),
         }
         self._folders = [tables["train"].parent, tables["val"].parent]
-        super().__init__(tables, folder, train_on, columns=_COLUMNS, answer_kind="text")
+        super().__init__(tables, folder, train_on, fold, folds, columns=_COLUMNS, answer_kind="text")
 
     def fingerprint(self, split: str) -> str:
         return super().fingerprint(split) + "".join(path.name for path in self._category_files)

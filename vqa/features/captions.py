@@ -46,7 +46,9 @@ class TextTower:
         tokens = tokenizer(
             captions, padding="max_length", max_length=LENGTH, truncation=True, return_tensors="pt"
         )
-        chunks = tqdm(tokens["input_ids"].split(CHUNK), "Reading captions", leave=False, delay=2, disable=None)
+        chunks = tqdm(
+            tokens["input_ids"].split(CHUNK), "Reading captions", leave=False, delay=2, disable=None
+        )
         model.to(self.device)
         with torch.no_grad(), arithmetic(torch.device(self.device), self.precision):
             pooled = torch.cat([model(input_ids=chunk.to(self.device)).pooler_output for chunk in chunks])

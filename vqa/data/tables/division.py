@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vqa.data.splitting import hold_out
+from vqa.data.splitting import check_fold, hold_out, in_fold
 from vqa.data.tables.question_table import Entry
 from vqa.data.tables.selection import SPLITS
 from vqa.errors import VQAError
@@ -21,12 +21,7 @@ class Division:
             raise VQAError(
                 "data.val_fraction and data.test_fraction must be 0 or more, and add up to less than 1."
             )
-        if not isinstance(self.folds, int) or self.folds < 2:
-            raise VQAError(f"data.folds={self.folds} must be a whole number, 2 or more.")
-        if self.fold is not None and not (isinstance(self.fold, int) and 0 <= self.fold < self.folds):
-            raise VQAError(
-                f"data.fold={self.fold} must be from 0 to {self.folds - 1}, as data.folds={self.folds}."
-            )
+        check_fold(self.fold, self.folds)
 
     def divide(self, entries: list[Entry]) -> dict[str, list[Entry]]:
         is_marked = entries[0].split is not None
@@ -39,7 +34,7 @@ class Division:
             parts = {"train": train, "val": [], "test": test}
         if self.fold is not None:
             pool = sorted(parts["train"] + parts["val"], key=lambda entry: entry.position)
-            parts["train"], parts["val"] = _divide_at_fold(pool, self.fold, self.folds)
+            parts["train"], parts["val"] = _part(pool, in_fold(_groups(pool), self.fold, self.folds))
         elif not parts["val"]:
             share_left = 1 if is_marked else 1 - self.test_fraction
             parts["train"], parts["val"] = _divide(parts["train"], self.val_fraction / share_left)
@@ -60,13 +55,6 @@ def _groups(entries: list[Entry]) -> set[str]:
 
 def _divide(entries: list[Entry], fraction: float) -> tuple[list[Entry], list[Entry]]:
     return _part(entries, hold_out(_groups(entries), fraction))
-
-
-def _divide_at_fold(entries: list[Entry], fold: int, folds: int) -> tuple[list[Entry], list[Entry]]:
-    groups = _groups(entries)
-    # A larger share holds out the same groups and more, so the differences are disjoint.
-    up_to_here = groups if fold + 1 == folds else hold_out(groups, (fold + 1) / folds)
-    return _part(entries, up_to_here - hold_out(groups, fold / folds))
 
 
 def _part(entries: list[Entry], held_out: set[str]) -> tuple[list[Entry], list[Entry]]:
