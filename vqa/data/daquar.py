@@ -15,6 +15,10 @@ REDUCED_MIRROR = (
     "/data/daquar/reduced/"
 )
 
+# Pictures with neighbouring numbers show the same room, and the test split has other rooms. So a fold
+# takes whole blocks of this many numbers.
+FOLD_BLOCK = 20
+
 _IMAGE_PHRASE = re.compile(
     r"(?: (?:in|of|on))?(?: the| this| th e)? ?image(\d+) ?\?$"
 )  # `th e` is a typo there
@@ -60,7 +64,11 @@ class Daquar(TrainTestBenchmark):
         return jpeg if not png.exists() and jpeg.exists() else png
 
     def held_out(self, images: set[str]) -> set[str]:
-        return super().held_out(images) if self.fold is None else in_fold(images, self.fold, self.folds)
+        if self.fold is None:
+            return super().held_out(images)
+        blocks = {image: str(int(image.removeprefix("daquar/image")) // FOLD_BLOCK) for image in images}
+        held = in_fold(blocks.values(), self.fold, self.folds)
+        return {image for image, block in blocks.items() if block in held}
 
     def read(self, split: str) -> list[Example]:
         # Filtered last, so that neither ids nor held-out images depend on `single_answer`.
