@@ -19,6 +19,7 @@ import torch
 from vqa.batching.vocabulary import Vocabulary
 from vqa.compat import CHECKPOINT_FORMAT, identity, upgrade_checkpoint
 from vqa.errors import VQAError
+from vqa.evaluation.wording import Wordings
 from vqa.files import replacing
 from vqa.sharing.download import download_folder, is_hub_name
 from vqa.sharing.folder import read_folder
@@ -42,6 +43,10 @@ class ModelConfig:
     data: dict[str, Any] | None = None
     data_dir: str | None = None
     epoch: int | None = None  # the one that the weights are from, counted from 1; None if not recorded
+    wordings: str | None = None  # training's, from `Wordings.encode`; None if not recorded
+
+    def __post_init__(self) -> None:
+        Wordings.decode(self.wordings or "")  # so that damage shows as the checkpoint is opened
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> "ModelConfig":

@@ -29,6 +29,7 @@ from vqa.data.opening import open_dataset, with_absolute_paths
 from vqa.datamodules.loading import BatchLoader, Position, deliver
 from vqa.datamodules.scoring import score_answers
 from vqa.errors import VQAError
+from vqa.evaluation.wording import Wordings
 from vqa.features.extractor import device_kind, own_gpu
 from vqa.features.frozen import FrozenNetworks
 from vqa.result import Answer
@@ -315,6 +316,7 @@ class BaseDataModule(LightningDataModule):
             answers,
             is_answerable=self.collators[split].is_answerable,
             seen=self.config.vocabulary.seen,
+            wordings=Wordings.decode(self.config.wordings) if self.config.wordings else None,
             classes=classes,
             skipped_images=len(self.skipped),
             folder=self.output_dir,

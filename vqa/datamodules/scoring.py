@@ -13,6 +13,7 @@ from vqa.data.example import Example
 from vqa.evaluation.outputs import write_outputs
 from vqa.evaluation.predictions import Prediction
 from vqa.evaluation.scores import score
+from vqa.evaluation.wording import Wordings
 from vqa.result import Answer
 
 
@@ -24,6 +25,7 @@ def score_answers(
     *,
     is_answerable: np.ndarray,
     seen: Mapping[str, int],
+    wordings: Wordings | None,
     classes: Collection[str] | None,
     skipped_images: int,
     folder: Path | None,
@@ -40,7 +42,7 @@ def score_answers(
     scored = [examples[row] for row in rows]
     predictions = [_prediction(examples[row], answers.get(row), dataset.task) for row in rows]
     if folder is None:
-        return score(dataset, scored, predictions, seen, classes).summary
+        return score(dataset, scored, predictions, seen, classes, wordings).summary
     for place, row in enumerate(rows):
         if row in answers:
             found = assessor.assess(answers[row], dataset.task == "multiple_choice", risk)
@@ -53,7 +55,7 @@ def score_answers(
     notes = {}
     if skipped_images:
         notes = {"skipped_images": skipped_images, "skipped_questions": int((~is_answerable).sum())}
-    return write_outputs(folder, dataset, split, scored, predictions, seen, classes, notes, risk)
+    return write_outputs(folder, dataset, split, scored, predictions, seen, classes, notes, risk, wordings)
 
 
 def _prediction(example: Example, answer: Answer | None, task: Task) -> Prediction:

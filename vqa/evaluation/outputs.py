@@ -16,6 +16,7 @@ from vqa.evaluation.reliability import abstention, reliability
 from vqa.evaluation.scores import Scores, counts_by_key, score
 from vqa.evaluation.submissions import write_submissions
 from vqa.evaluation.table import format_table
+from vqa.evaluation.wording import Wordings
 from vqa.files import replacing
 from vqa.metrics.answers import answer_key
 
@@ -32,12 +33,13 @@ def write_outputs(
     classes: Collection[str] | None = None,
     notes: Mapping[str, int] | None = None,
     risk: float | None = None,
+    wordings: Wordings | None = None,
 ) -> dict[str, Any]:
     """Score a model's predictions and write them out. Gives what `metrics.json` holds under the split."""
     has_answers = any(example.answer is not None for example in examples)
-    scores = score(dataset, examples, predictions, seen, classes) if has_answers else None
+    scores = score(dataset, examples, predictions, seen, classes, wordings) if has_answers else None
     summary = scores.summary if scores else {"questions": len(examples)}
-    rows = list(_rows(dataset, examples, predictions, scores, seen, risk))
+    rows = list(_rows(dataset, examples, predictions, scores, seen, wordings, risk))
     summary = {**summary, **dataset.notes(split), **(notes or {}), **_trust_entries(rows, risk)}
     _write_rows(folder, rows)
     _report(folder, split, summary)
@@ -84,9 +86,9 @@ def score_file(folder: Path, dataset: Dataset, split: str, path: str | Path) -> 
         strays = sum(p.answer not in choices.get(p.question_id, [p.answer]) for p in matching.predictions)
         notes["not_a_choice"] = strays
 
-    seen = _training_counts(dataset)
-    scores = score(dataset, examples, matching.predictions, seen)
-    rows = list(_rows(dataset, examples, matching.predictions, scores, seen))
+    seen, wordings = _seen_in_training(dataset)
+    scores = score(dataset, examples, matching.predictions, seen, wordings=wordings)
+    rows = list(_rows(dataset, examples, matching.predictions, scores, seen, wordings))
     if Path(path).resolve() != (folder / "predictions.jsonl").resolve():  # never overwrite the input
         _write_rows(folder, rows)
     scores = Scores(scores.summary | dataset.notes(split) | notes | _trust_entries(rows), scores.per_question)
@@ -104,15 +106,17 @@ def read_rows(folder: Path) -> list[dict[str, Any]]:
         return [json.loads(line) for line in lines]
 
 
-def _training_counts(dataset: Dataset) -> Counter[str] | None:
-    """None where only the scored split is on disk."""
+def _seen_in_training(dataset: Dataset) -> tuple[Counter[str] | None, Wordings | None]:
+    """The answers' counts and the wordings. None where only the scored split is on disk."""
     if "train" not in dataset.splits or not all(path.is_file() for path in dataset.files("train")):
-        return None
+        return None, None
     try:
-        return Counter(example.answer for example in dataset.read("train") if example.answer is not None)
+        train = dataset.read("train")
     except VQAError as error:  # as when data.where chooses rows that only the scored split has
-        log.warning("The scores by frequency in training are left out. %s", error)
-        return None
+        log.warning("The scores by frequency in training and by wording are left out. %s", error)
+        return None, None
+    counts = Counter(example.answer for example in train if example.answer is not None)
+    return counts, Wordings.of(example.question for example in train)
 
 
 def _rows(
@@ -121,12 +125,14 @@ def _rows(
     predictions: Sequence[Prediction],
     scores: Scores | None,
     seen: Mapping[str, int] | None,
+    wordings: Wordings | None,
     risk: float | None = None,
 ) -> Iterator[dict[str, Any]]:
     """A row per question, so that the mean score is the accuracy. `answer` is null if none was given."""
     key = scoring_of(dataset).key
     counts = None if seen is None else counts_by_key(seen, key)
     by_id = {prediction.question_id: prediction for prediction in predictions}
+    wording = wordings.labels([example.question for example in examples]) if wordings else None
     for index, example in enumerate(examples):
         prediction = by_id.get(example.question_id)
         row: dict[str, Any] = {
@@ -153,6 +159,8 @@ def _rows(
                 "question_type": example.question_type,
                 "answer_type": example.answer_type,
             }
+            if wording:
+                row["wording"] = wording[index]
             if example.types:
                 row["types"] = dict(example.types)
         yield row

@@ -9,6 +9,7 @@ from typing import Any
 from vqa.data.dataset import TASKS, Dataset, Task, scoring_of
 from vqa.data.example import Example
 from vqa.evaluation.predictions import Prediction
+from vqa.evaluation.wording import Wordings
 from vqa.metrics.answers import answer_key
 from vqa.metrics.scoring import Scorer, Scoring
 
@@ -27,10 +28,12 @@ def score(
     predictions: Sequence[Prediction],
     seen: Mapping[str, int] | None = None,
     classes: Collection[str] | None = None,
+    wordings: Wordings | None = None,
 ) -> Scores:
     """Score every example that has an answer; one that was given none scores 0.
 
-    `seen` gives each answer's count in training, and `classes` the answers that the classifier knows.
+    `seen` gives each answer's count in training, `classes` the answers that the classifier knows, and
+    `wordings` those of the training questions.
     """
     scoring = scoring_of(dataset)
     known = [example for example in examples if example.answer is not None]
@@ -67,6 +70,8 @@ def score(
     for name, labels in _labels(known).items():
         if groups := _breakdown(labels, broken_down):
             summary[f"by_{name}"] = groups
+    if wordings is not None:
+        summary["by_wording"] = _breakdown(wordings.labels([e.question for e in known]), broken_down)
     if seen is not None:
         counts = counts_by_key(seen, scoring.key)
         groups = _breakdown((frequency_band(counts[key]) for key in keys), {"accuracy": values})
@@ -93,7 +98,7 @@ def _labels(examples: Sequence[Example]) -> dict[str, list[str | None]]:
     """For each breakdown, every example's label."""
     labels = {kind: [getattr(e, kind) for e in examples] for kind in ("answer_type", "question_type")}
     for name in dict.fromkeys(name for example in examples for name, _ in example.types):
-        free_name = "frequency_column" if name == "frequency" else name
+        free_name = f"{name}_column" if name in ("frequency", "wording") else name
         labels[free_name] = [dict(example.types).get(name) for example in examples]
     return labels
 

@@ -29,6 +29,7 @@ _LABELS = {
     "risk_coverage_area": "area under the risk-coverage curve",
     **{f"coverage_at_{risk}": f"can be answered at {risk}% error" for risk in RISKS},
     "warned": "questions with a warning",
+    "by_wording": "by whether training had the question word for word",
     "by_frequency": "by how often the true answer was seen in training",
 }
 BAND_NAMES = {

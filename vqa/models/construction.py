@@ -18,6 +18,7 @@ from vqa.checkpoint import ModelConfig, Parts, damage_reported, read_checkpoint
 from vqa.confidence.assessor import Assessor
 from vqa.datamodules.base import BaseDataModule
 from vqa.errors import VQAError
+from vqa.evaluation.wording import Wordings
 from vqa.models.optimization import TrainingConfig
 
 if TYPE_CHECKING:
@@ -68,6 +69,7 @@ def build_for(cls: type[M], parts: Parts, training: TrainingConfig, data: BaseDa
     """The model, initialised on the training split that `data` has prepared, and served by it."""
     vocabulary = Vocabulary.of(data.splits["train"], training.answers, data.answer_rule)
     model = _build(cls, data.model_config(parts, vocabulary), training.seed)
+    model.config.wordings = Wordings.of(data.splits["train"].texts).encode()
     model.training_config = training
     data.serve(model)
     if not len(data.training_rows):

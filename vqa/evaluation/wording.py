@@ -1,0 +1,48 @@
+"""Which questions training saw word for word. A question's wording is its tokens."""
+
+import base64
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vqa.errors import VQAError
+from vqa.text import tokenize
+
+DIGEST = np.dtype("<u4")  # among 200,000 wordings, a new one passes for seen once in 20,000
+
+
+@dataclass(frozen=True)
+class Wordings:
+    digests: np.ndarray  # sorted, each once
+
+    @classmethod
+    def of(cls, questions: Iterable[str]) -> "Wordings":
+        return cls(np.unique(_digests(set(questions))))
+
+    @classmethod
+    def decode(cls, text: str) -> "Wordings":
+        return cls(np.frombuffer(base64.urlsafe_b64decode(text), DIGEST))
+
+    def encode(self) -> str:
+        """As text, for a checkpoint's header."""
+        return base64.urlsafe_b64encode(self.digests.tobytes()).decode()
+
+    def labels(self, questions: Sequence[str]) -> list[str]:
+        """`seen` or `unseen` for each."""
+        distinct = list(set(questions))
+        is_seen = dict(zip(distinct, np.isin(_digests(distinct), self.digests).tolist(), strict=True))
+        return ["seen" if is_seen[question] else "unseen" for question in questions]
+
+
+def _digests(questions: Iterable[str]) -> np.ndarray:
+    return np.frombuffer(b"".join(map(_digest, questions)), DIGEST)
+
+
+def _digest(question: str) -> bytes:
+    try:
+        wording = " ".join(tokenize(question))
+    except VQAError:  # too long for a model here, but another system's answer to it is scored
+        wording = question
+    return hashlib.blake2b(wording.encode(errors="replace"), digest_size=DIGEST.itemsize).digest()
