@@ -17,6 +17,7 @@ CURVES = {
     },
     "Breakdowns": {
         "By answer frequency": r"^val/by_frequency/",
+        "By wording": r"^val/by_wording/",
         "By answer type": r"^val/by_answer_type/",
         "By question type": r"^val/by_question_type/",
     },

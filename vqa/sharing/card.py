@@ -43,7 +43,10 @@ SCORES = "These are from the validation split, which also chose the epoch and fi
 CALIBRATED = "`confidence` is calibrated on the validation split, and `risk=` holds only for data like it."
 UNCALIBRATED = "`confidence` is uncalibrated: it is the model's own probability, and `risk=` is refused."
 TAUGHT = " Examples were taught after these scores were taken; an answer that they bear on is uncalibrated."
-DERIVED = "The files hold the training data's words and answers, and vectors computed from its pictures"
+DERIVED = (
+    "The files hold the training data's words and answers, digests against which a guessed question can be "
+    "checked, and vectors computed from its pictures"
+)
 EXAMPLES = ", and the text and picture names of its questions"
 
 

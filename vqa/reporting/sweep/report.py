@@ -127,6 +127,8 @@ def _add_scores(line: Line, baseline: Row | None) -> None:
         summary.get("by_answer_type") or summary.get("by_question_type") or {} for summary in summaries
     ]
     line.types = _means([{name: part["accuracy"] for name, part in parts.items()} for parts in breakdowns])
+    wordings = [summary.get("by_wording", {}) for summary in summaries]
+    line.types |= _means([{f"{name} wording": w[name]["accuracy"] for name in w} for w in wordings])
 
 
 def _means(seeds: Sequence[dict[str, float]]) -> dict[str, float]:
