@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
@@ -40,10 +41,12 @@ def take_words(x: Tensor, positions: Tensor) -> Tensor:
 
 
 def unit_mean_square(x: Tensor, full: torch.dtype, result: torch.dtype) -> Tensor:
-    """x / sqrt(mean of x^2) along the last axis, computed in `full`, for an x that needs no gradient.
+    """x / sqrt(mean of x^2) along the last axis, computed in `full`.
 
     It takes several passes, so a CPU does it in pieces that stay in its cache.
     """
+    if x.requires_grad:  # what follows works in place
+        return (F.normalize(x.to(full), dim=-1, eps=1e-6) * x.shape[-1] ** 0.5).to(result)
 
     def scaled(piece: Tensor) -> Tensor:
         piece = piece.to(full, copy=True)
