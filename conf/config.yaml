@@ -26,6 +26,12 @@ save_every: 2000 # steps between saves of last.ckpt within an epoch
 resume: false # true: the run in this folder; or a run's folder or last.ckpt
 init_from: null # a checkpoint whose weights start this run
 
+# These hold for every backbone, beside the keys of its own file.
+backbone:
+  tune: 0 # how many of the image network's last blocks are trained
+  views: 0 # further crops of each training picture, which are cached too
+  flip: false # mirror every other view
+
 # Any part takes its widths from here, so a model's sizes hold when a part is swapped.
 sizes:
   embedding: 500
@@ -38,6 +44,7 @@ optim:
   lr: 1e-3
   question_lr: null # the encoder's rate; null: lr
   embedding_lr: null # the word embeddings' rate; null: the encoder's
+  backbone_lr: 5e-5 # the rate of the blocks that backbone.tune trains
   momentum: 0.9 # of sgd
   betas: [0.9, 0.999] # of adam and adamw
   weight_decay: 0.05

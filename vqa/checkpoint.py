@@ -27,6 +27,7 @@ from vqa.sharing.folder import read_folder
 Parts = dict[str, dict[str, Any]]  # the settings of `model` and, if it has them, of its parts
 
 _BACKBONE_KEYS = ("digest", "size", "layer", "precision", "storage")
+_OPTIONAL_BACKBONE_KEYS = ("tune", "views", "flip")  # described only where they are used
 _ZIP_SIGNATURE = b"PK\x03\x04"
 
 
@@ -63,11 +64,12 @@ class ModelConfig:
     def identity(self) -> dict[str, Any]:
         """What decides the model's meaning, named as a refusal names it. Paths do not count."""
         backbone = self.backbone or {}
+        keys = [*_BACKBONE_KEYS, *(key for key in _OPTIONAL_BACKBONE_KEYS if key in backbone)]
         return identity(
             {
                 **self.parts,
                 "data or answers": self.header()["vocabulary"],
-                "backbone": {key: backbone.get(key) for key in _BACKBONE_KEYS},
+                "backbone": {key: backbone.get(key) for key in keys},
                 "text_model": (self.text_model or {}).get("digest"),
                 "inputs": self.inputs,
             }

@@ -23,14 +23,18 @@ _FIRST_PATHS = {now: first for first, now in MOVED_CLASSES.items()}
 
 # Every key that conf/ has gained since the first release -> its value that means "as before".
 LATER_KEYS: dict[str, Any] = {
+    "backbone.flip": False,
     "backbone.precision": "auto",
     "backbone.storage": "float16",
+    "backbone.tune": 0,
+    "backbone.views": 0,
     "data.answer_kind": "auto",
     "data.columns.choice": None,
     "data.fold": None,
     "data.folds": 5,
     "data.splits": {"train": None, "val": None, "test": None},
     "data.where": {},
+    "optim.backbone_lr": 5e-5,
     "optim.betas": [0.9, 0.999],
 }
 

@@ -1,6 +1,7 @@
 """From a parsed split and a step's rows to a `Batch`."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -72,7 +73,7 @@ class Collator:
         return Batch(
             texts=[split.texts[row] for row in rows.tolist()],
             questions=self._questions(rows),
-            inputs={name: item.collate(self.name, rows) for name, item in self.inputs.items()},
+            inputs={name: self._collate(item, rank_slice) for name, item in self.inputs.items()},
             images=[split.images[image] for image in images.tolist()],
             image_ids=torch.from_numpy(self.image_ids[images]),
             types=torch.from_numpy(self.type_ids[split.type[rows]]),
@@ -83,6 +84,11 @@ class Collator:
             choices=self._choices(rows),
             slice=rank_slice,
         )
+
+    def _collate(self, item: Input, rank_slice: RankSlice) -> Any:
+        if rank_slice.draw is None:
+            return item.collate(self.name, rank_slice.rows)
+        return item.collate_for_training(self.name, rank_slice.rows, *rank_slice.draw)
 
     def _questions(self, rows: np.ndarray) -> Questions:
         places, mask = self.split.tokens.positions(rows)

@@ -29,10 +29,14 @@ from vqa.features.captions import has_text_tower
 from vqa.features.extraction import prepare_grids, space_needed
 from vqa.features.frozen import FrozenNetworks
 from vqa.features.images import open_image
+from vqa.features.precision import arithmetic
 from vqa.features.text_model import cached_array
+from vqa.features.views import view_name
 from vqa.files import in_units
 from vqa.nn.parts import Regions
 from vqa.text import tokenize
+
+SAMPLED_AT_ONCE = 16  # pictures
 
 
 @dataclass
@@ -45,6 +49,7 @@ class InputData:
     skip_bad_images: bool = False
     accelerator: str = "auto"  # where networks extract, and on how many devices or on which
     devices: int | Sequence[int] = 1
+    is_for_training: bool = False  # whether steps will be taken on the split `train`
     skipped: set[str] = field(default_factory=set)  # an input adds the pictures that it cannot read
 
     @cached_property
@@ -106,6 +111,10 @@ class Input:
     def collate(self, split: str, rows: np.ndarray) -> Any:
         """The value for these questions of a prepared split, on the CPU. Loader threads call it."""
         raise NotImplementedError
+
+    def collate_for_training(self, split: str, rows: np.ndarray, seed: int, epoch: int) -> Any:
+        """`collate` for a training step. Any augmentation must follow from the arguments alone."""
+        return self.collate(split, rows)
 
     def live(self, picture: Picture, questions: ParsedSplit) -> Any:
         """The value for new questions about one picture, with no cache."""
@@ -211,8 +220,15 @@ class PictureIdInput(PictureInput):
         self._rows = data.picture_rows(images)
 
 
+@dataclass
+class TailInput:
+    """With `backbone.tune`, what stands in a batch until `Model.with_grids` has run the tuned blocks."""
+
+    cached: Regions
+
+
 class GridInput(Input):
-    """The backbone's grids as `Regions` of float16, with each image of the batch once."""
+    """The backbone's grids as `Regions`, with each image of the batch once. Frozen ones are float16."""
 
     name = "grids"
     network = "backbone"
@@ -233,6 +249,8 @@ class GridInput(Input):
 
     def prepare(self, data: InputData) -> None:
         self.close()
+        is_augmented = data.is_for_training and self._backbone.views and "train" in data.splits
+        augmented = data.splits["train"].images if is_augmented else []
         self.grids = prepare_grids(
             self._backbone,
             data.pictures,
@@ -240,14 +258,29 @@ class GridInput(Input):
             devices=data.devices,
             accelerator=data.accelerator,
             skip_bad_images=data.skip_bad_images,
+            with_views=augmented,
         )
         data.skipped.update(self.grids.skipped)
         self.rows = data.picture_rows(self.grids.images)
+        self._view_rows = None  # [training pictures, 1 + views]
+        if augmented:
+            row = {name: row for row, name in enumerate(self.grids.images)}
+            numbers = range(1 + self._backbone.views)
+            self._view_rows = np.array([[row.get(view_name(i, n), NONE) for n in numbers] for i in augmented])
+            self._training_pictures = data.splits["train"].image
 
     def sample(self, split: str, images: int) -> Tensor:
-        """[regions, channels]: those of about so many of a split's pictures, spread over it."""
+        """[regions, channels]: the untuned ones of about so many of a split's pictures, spread over it."""
         rows = np.setdiff1d(self.rows[split], [NONE])
         grids = self.grids.read(rows[:: -(-len(rows) // images)].tolist())
+        if self._backbone.tune:
+            device = self.networks.device
+            tail = self._backbone.tail().to(device)
+            with torch.no_grad(), arithmetic(device, self._backbone.precision):
+                pieces = [
+                    tail(piece.to(device)).half().cpu() for piece in grids.values.split(SAMPLED_AT_ONCE)
+                ]
+            grids.values = torch.cat(pieces)
         return grids.values.flatten(0, 1) if grids.mask is None else grids.values[grids.mask]
 
     def place(self, device: torch.device, resident: bool | None) -> None:
@@ -256,23 +289,40 @@ class GridInput(Input):
             self._feeder = GridFeeder(self.grids, device, resident)
 
     def collate(self, split: str, rows: np.ndarray) -> tuple[StagedGrids, np.ndarray]:
-        assert self._feeder is not None
-        grid_rows, index = np.unique(self.rows[split][rows], return_inverse=True)
-        return self._feeder.read(grid_rows), index
+        return self._read(self.rows[split][rows])
 
-    def deliver(self, collated: tuple[StagedGrids, np.ndarray]) -> Regions:
+    def collate_for_training(self, split: str, rows: np.ndarray, seed: int, epoch: int) -> Any:
+        """A picture goes through its views in turn, one an epoch, from a start that the seed gives it."""
+        if self._view_rows is None:
+            return self.collate(split, rows)
+        count, views = self._view_rows.shape
+        starts = np.random.default_rng(seed).integers(views, size=count)
+        pictures = self._training_pictures[rows]
+        return self._read(self._view_rows[pictures, (starts[pictures] + epoch) % views])
+
+    def _read(self, grid_rows: np.ndarray) -> tuple[StagedGrids, np.ndarray]:
+        assert self._feeder is not None
+        distinct, index = np.unique(grid_rows, return_inverse=True)
+        return self._feeder.read(distinct), index
+
+    def deliver(self, collated: tuple[StagedGrids, np.ndarray]) -> Regions | TailInput:
         assert self._feeder is not None
         staged, index = collated
-        return as_regions(self._feeder.deliver(staged), index)
+        return self._for_batch(self._feeder.deliver(staged), index)
 
-    def live(self, picture: Picture, questions: ParsedSplit) -> Regions:
+    def live(self, picture: Picture, questions: ParsedSplit) -> Regions | TailInput:
         if self.name not in picture.computed:
             picture.computed[self.name] = self._backbone.encode([picture.image], self.networks.device)
-        return as_regions(picture.computed[self.name], np.zeros(len(questions), np.int64))
+        return self._for_batch(picture.computed[self.name], np.zeros(len(questions), np.int64))
+
+    def _for_batch(self, grids: GridBatch, index: np.ndarray) -> Regions | TailInput:
+        regions = as_regions(grids, index)
+        return TailInput(regions) if self._backbone.tune else regions
 
     def cached(self) -> str:
         shape = f"{self.grids.regions} regions x {self.grids.channels} channels"
-        return f"the features of {len(self.grids):,} images ({shape}, {in_units(self.grids.nbytes)})"
+        what = "images" if self._view_rows is None else "images and views"
+        return f"the features of {len(self.grids):,} {what} ({shape}, {in_units(self.grids.nbytes)})"
 
     def status(self) -> str | None:
         return self._feeder.describe() if self._feeder else None

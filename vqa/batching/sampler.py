@@ -13,6 +13,7 @@ class RankSlice:
     rows: np.ndarray
     real: int  # how many of `rows`, from the first, are not padding
     total: int  # the step's real rows over all ranks
+    draw: tuple[int, int] | None = None  # in training, the seed and the epoch
 
     @classmethod
     def whole(cls, rows: np.ndarray) -> "RankSlice":
@@ -55,12 +56,13 @@ class GroupedBatchSampler:
     def __iter__(self) -> Iterator[RankSlice]:
         epoch, offset = self.position
         order = self._order(epoch)
+        draw = None if self.seed is None else (self.seed, epoch)
         for start in range(offset * self.batch_size, len(order), self.batch_size):
             step = order[start : start + self.batch_size]
             size = -(-len(step) // self.ranks)
             places = np.arange(self.rank * size, (self.rank + 1) * size)
             real = int((places < len(step)).sum())
-            yield RankSlice(step[places.clip(max=len(step) - 1)], real, len(step))
+            yield RankSlice(step[places.clip(max=len(step) - 1)], real, len(step), draw)
 
     def _order(self, epoch: int) -> np.ndarray:
         if self.seed is None:

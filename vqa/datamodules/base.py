@@ -123,6 +123,7 @@ class BaseDataModule(LightningDataModule):
         self.risk: float | None = None  # if set, scoring also says where the model abstains
         self.shown_instead: dict[str, str] = {}  # pictures to swap, from the next `prepare_splits` on
         self.position = Position()
+        self._is_for_training = False  # only then do the inputs prepare their augmentation
         self.config: ModelConfig | None = None  # of the model that is being served
         self.inputs: dict[str, Input] = {}
         self.splits: dict[str, ParsedSplit] = {}
@@ -148,6 +149,7 @@ class BaseDataModule(LightningDataModule):
             self.cache_dir,
         )
         self._open(inputs, networks, stored)
+        self._is_for_training = True
 
     def open_trained(
         self, model: ServedModel, backbone_weights: str | None = None, text_weights: str | None = None
@@ -158,6 +160,7 @@ class BaseDataModule(LightningDataModule):
             config.backbone, config.text_model, backbone_weights, text_weights, self.cache_dir
         )
         self._open(model.inputs(config.parts), networks, config)
+        self._is_for_training = False
 
     def _open(self, inputs: Sequence[Input], networks: FrozenNetworks, stored: ModelConfig | None) -> None:
         self.close()
@@ -186,7 +189,13 @@ class BaseDataModule(LightningDataModule):
         self._examples = {}
         self.networks.device = self._network_device()
         data = InputData(
-            self.dataset, self.splits, self.cache_dir, self.skip_bad_images, self.accelerator, self.devices
+            self.dataset,
+            self.splits,
+            self.cache_dir,
+            self.skip_bad_images,
+            self.accelerator,
+            self.devices,
+            self._is_for_training,
         )
         for item in self.inputs.values():
             item.prepare(data)
@@ -247,7 +256,9 @@ class BaseDataModule(LightningDataModule):
         needed = {"fit": self.fit_splits, "validate": [self.validation_split]}.get(stage, ["test"])
         if self.config is None or self.config.identity() != model.config.identity():
             self.open_trained(model)
-        if not self.splits.keys() >= set(needed):
+        starts_training = stage == "fit" and not self._is_for_training
+        self._is_for_training |= starts_training
+        if starts_training or not self.splits.keys() >= set(needed):
             self.prepare_splits(list(dict.fromkeys([*self.splits, *needed])))
             self.networks.unload()
             self.config = None

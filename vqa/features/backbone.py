@@ -19,17 +19,21 @@ from vqa.features.cache.shards import FLOAT16, INT8
 from vqa.features.networks import GridNetwork, build_network
 from vqa.features.precision import AUTO, BFLOAT16, FLOAT32, arithmetic
 from vqa.features.specs import RANDOM, NetworkSpec
+from vqa.features.tuning import Front, Tail
 
 IMPORTED = "imported"
 FORMAT = 1
 MIN_SIZE, MAX_SIZE = 16, 2048
+MOST_VIEWS = 100
 _SPEC_KEYS = [field.name for field in fields(NetworkSpec)]
+_NOT_NOTED = ("precision", "storage", "views", "flip")  # a note serves every value of these
 
 
 class Backbone:
     """Takes the keys of `conf/backbone/*.yaml`. Building one loads nothing.
 
     `prepare_grids` settles `precision=auto`, by the cache and the device. Until then it means float32.
+    With `tune`, what is run and cached is the network's `Front`, and the model trains its `tail`.
     """
 
     def __init__(
@@ -41,6 +45,9 @@ class Backbone:
         file: str | Sequence[str] | None = None,
         precision: str = AUTO,
         storage: str = FLOAT16,
+        tune: int = 0,
+        views: int = 0,
+        flip: bool = False,
     ) -> None:
         if precision not in (AUTO, FLOAT32, BFLOAT16):
             raise VQAError(f"backbone.precision is {precision!r}. Give auto, float32 or bfloat16.")
@@ -62,17 +69,21 @@ class Backbone:
             raise VQAError(
                 "backbone=imported runs no network, so it takes no size, weights, layer or precision."
             )
+        _check_training_keys(name, tune, views, flip)
         self.name = str(name)
         self.size = size
         self.weights = None if weights is None else str(weights)
         self.layer = layer
         self.precision = precision
         self.storage = storage
+        self.tune = tune
+        self.views = views
+        self.flip = flip
         paths = [file] if isinstance(file, str | Path) else file or []
         self.files = [Path(path).expanduser().absolute() for path in paths]
         self._description: dict[str, Any] | None = None  # of the network, in any precision and storage
         self._is_pinned = False  # to a checkpoint's weights
-        self._network: GridNetwork | None = None
+        self._network: GridNetwork | Front | None = None
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any], weights: str | None = None) -> "Backbone":
@@ -92,7 +103,10 @@ class Backbone:
             else:
                 spec = NetworkSpec(**{key: description[key] for key in _SPEC_KEYS})
                 precision = description.get("precision", FLOAT32)
-                backbone = cls(description["name"], spec.size, source, spec.layer, None, precision, storage)
+                keys = {key: description[key] for key in ("tune", "views", "flip") if key in description}
+                backbone = cls(
+                    description["name"], spec.size, source, spec.layer, None, precision, storage, **keys
+                )
             backbone._description = copy.deepcopy({**description, "source": source})
             if weights is not None:
                 backbone._description.pop("commit", None)  # of the old source
@@ -115,6 +129,8 @@ class Backbone:
         description = copy.deepcopy(self._description) | {"storage": self.storage}
         if self.needs_images:
             description["precision"] = FLOAT32 if self.precision == AUTO else self.precision
+        if self.views:
+            description |= {"views": self.views, "flip": self.flip}
         return description
 
     def identity(self, precision: str | None = None, storage: str | None = None) -> dict[str, Any]:
@@ -122,9 +138,11 @@ class Backbone:
         With arguments, that of the same network in another precision or storage."""
         description = self.describe()
         identity = {key: description[key] for key in ("format", *_SPEC_KEYS)}
+        if self.tune:
+            identity["tune"] = self.tune
         return identity | variant(precision or self.precision, storage or self.storage)
 
-    def load(self, device: str | torch.device = "cpu") -> GridNetwork:
+    def load(self, device: str | torch.device = "cpu") -> GridNetwork | Front:
         if not self.needs_images:
             raise VQAError(
                 "This model was trained on imported features, so it has no network to read a picture with. "
@@ -133,6 +151,15 @@ class Backbone:
         if self._network is None:
             self._network = self._load_pinned() if self._is_pinned else self._load_named()
         return self._network.to(device)
+
+    def tail(self, pretrained: bool = True) -> Tail:
+        """A new copy of the blocks to tune. Unless `pretrained`, they await a checkpoint's weights."""
+        with torch.inference_mode(False):  # making a tail takes a gradient
+            if not pretrained:
+                return Tail(Front(build_network(self._spec(), None), self.tune, self.name))
+            self._network = self._network or self._load_pinned()  # the weights that the cache was made with
+            assert isinstance(self._network, Front)
+            return Tail(self._network.cpu())
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """The whole picture, resized to uint8 [size, size, 3]."""
@@ -162,7 +189,7 @@ class Backbone:
     def remember(self, cache_dir: Path) -> None:
         if self._is_pinned:
             return
-        note = {key: value for key, value in self.describe().items() if key not in ("precision", "storage")}
+        note = {key: value for key, value in self.describe().items() if key not in _NOT_NOTED}
         if read_note(path := self._note_path(cache_dir)) != note:
             write_note(path, note)
 
@@ -191,13 +218,16 @@ class Backbone:
         paths = [path.absolute() for source in local for path in specs.local_files(source)]
         digests = digest_files(paths, cache_dir) if paths else []
         request = [self.name, self.size, self.layer, self.weights, [str(item) for item in paths + digests]]
+        request += [self.tune] if self.tune else []
         return cache_dir / "features" / "backbones" / f"{digest_value(request)}.json"
 
-    def _load_named(self) -> GridNetwork:
+    def _load_named(self) -> GridNetwork | Front:
         spec, source = specs.resolve(self.name, self.size, self.layer, self.weights)
+        if self.tune and self.layer is not None and spec.library != "timm":
+            raise VQAError(f"{self.name} takes backbone.tune or backbone.layer, not both.")
         weights = None if source == RANDOM else specs.weights_file(source)
         network = build_network(spec, weights)
-        self._description = {
+        description = {
             "format": FORMAT,
             "name": self.name,
             "source": source,
@@ -206,17 +236,43 @@ class Backbone:
             "channels": network.channels,
         }
         if weights is not None and specs.repository_of(source):
-            self._description["commit"] = hub.commit_of(weights)
-        return network
+            description["commit"] = hub.commit_of(weights)
+        frozen = self._frozen_part(network)
+        if isinstance(frozen, Front):
+            frozen.check(self.name)
+            description["tune"] = self.tune
+            description["cached"] = {"shape": list(frozen.shape), "channels": frozen.channels}
+        self._description = description
+        return frozen
 
-    def _load_pinned(self) -> GridNetwork:
+    def _load_pinned(self) -> GridNetwork | Front:
+        spec = self._spec()
+        weights = None if spec.digest == RANDOM else specs.described_weights(self.describe())
+        return self._frozen_part(build_network(spec, weights))
+
+    def _frozen_part(self, network: GridNetwork) -> GridNetwork | Front:
+        return Front(network, self.tune, self.name) if self.tune else network
+
+    def _spec(self) -> NetworkSpec:
         description = self.describe()
-        spec = NetworkSpec(**{key: description[key] for key in _SPEC_KEYS})
-        return build_network(spec, None if spec.digest == RANDOM else specs.described_weights(description))
+        return NetworkSpec(**{key: description[key] for key in _SPEC_KEYS})
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process loads the network for itself, and must get the same weights."""
         return self.__dict__ | {"_network": None, "_is_pinned": self._description is not None}
+
+
+def _check_training_keys(name: str, tune: int, views: int, flip: bool) -> None:
+    if type(tune) is not int or tune < 0:
+        raise VQAError(f"backbone.tune is {tune!r}. Give a number of blocks to train, or 0 for none.")
+    if type(views) is not int or not 0 <= views <= MOST_VIEWS:
+        raise VQAError(f"backbone.views is {views!r}. Give a number of crops from 0 to {MOST_VIEWS}.")
+    if type(flip) is not bool:
+        raise VQAError(f"backbone.flip is {flip!r}. Give true or false.")
+    if flip and not views:
+        raise VQAError("backbone.flip mirrors every other view, so it needs some: add backbone.views=4.")
+    if name == IMPORTED and (tune or views):
+        raise VQAError("backbone=imported has no network and no pictures, so it takes no tune or views.")
 
 
 def variant(precision: str, storage: str) -> dict[str, str]:

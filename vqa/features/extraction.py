@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -18,6 +18,7 @@ from vqa.features.extractor import Extractor, device_kind, extract_on_devices, g
 from vqa.features.images import open_image
 from vqa.features.importing.imported import import_features, match_images, open_imported, space_to_import
 from vqa.features.variants import candidate_stores, choose_store, convert_from_float16
+from vqa.features.views import view_key, view_name
 from vqa.files import replacing
 
 _LISTED = 20  # bad images named in a message
@@ -31,26 +32,31 @@ def prepare_grids(
     devices: int | Sequence[int] = 1,
     accelerator: str = "auto",
     skip_bad_images: bool = False,
+    with_views: Collection[str] = (),
 ) -> Grids:
     """Extract what the cache lacks. Any number of processes may do so at once: they share the work.
 
-    `devices` is how many of this machine's to use, or which.
+    `devices` is how many of this machine's to use, or which. The images of `with_views` also get the
+    backbone's further views, which follow the whole pictures under their `view_name`.
     """
     if not images:
         raise VQAError("There are no images to get features for: the data set has no questions.")
     if backbone.needs_images:
-        store, keys, problems = _extract(backbone, images, cache_dir, devices, accelerator, skip_bad_images)
+        store, keys, problems = _extract(
+            backbone, images, with_views, cache_dir, devices, accelerator, skip_bad_images
+        )
     else:
         store, names = import_features(backbone, cache_dir)
         keys, problems = match_images(images, names)
-    if problems:
-        problems = {image: problems[image] for image in images if image in problems}
+    names = dict.fromkeys([*images, *keys])  # in the data set's order, and then the views
+    usable = {name: keys[name] for name in names if name not in problems}
+    if problems := {image: problems[image] for image in images if image in problems}:
         if not skip_bad_images or len(problems) == len(images):
             raise _bad_images(problems, len(images), cache_dir)
         print(
             f"Skipping {len(problems):,} of {len(images):,} images: missing or unreadable.", file=sys.stderr
         )
-    return store.grids({image: keys[image] for image in images if image not in problems}, list(problems))
+    return store.grids(usable, list(problems))
 
 
 def space_needed(backbone: Backbone, images: int, cache_dir: Path) -> int:
@@ -83,6 +89,7 @@ def verify_grids(backbone: Backbone, cache_dir: Path, repair: bool = False) -> i
 def _extract(
     backbone: Backbone,
     images: Mapping[str, Path],
+    with_views: Collection[str],
     cache_dir: Path,
     devices: int | Sequence[int],
     accelerator: str,
@@ -102,6 +109,11 @@ def _extract(
             paths[digest] = path
     if not keys:
         raise _bad_images(problems, len(images), cache_dir)
+    if skip or not problems:  # else the run is to be refused
+        for image in [image for image in with_views if image in keys]:
+            for number in range(1, backbone.views + 1):
+                key = keys[view_name(image, number)] = view_key(keys[image], number, backbone.flip)
+                paths[key] = images[image]
 
     backbone.recall(cache_dir)
     store = choose_store(backbone, paths, cache_dir, accelerator)
@@ -122,9 +134,9 @@ def _extract(
         _fill(backbone, store, paths, unreadable, cache_dir, devices, accelerator)
         store = Store(cache_dir, store.made_by).refresh()  # notes the new shards for the next start
     backbone.remember(cache_dir)
-    for image, key in keys.items():
+    for name, key in keys.items():
         if key in unreadable:  # files with the same bytes were opened once, under one of their names
-            problems[image] = unreadable[key].replace(str(paths[key]), str(images[image]))
+            problems[name] = unreadable[key].replace(str(paths[key]), str(images.get(name, paths[key])))
     return store, keys, problems
 
 

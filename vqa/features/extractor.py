@@ -24,6 +24,7 @@ from vqa.features.cache.shards import region_bytes, write_shard
 from vqa.features.cache.store import Claim, Store
 from vqa.features.images import open_image
 from vqa.features.precision import arithmetic
+from vqa.features.views import digest_in, view_of
 
 _POLL_SECONDS = 0.2
 _MOST_DECODERS = 32
@@ -31,7 +32,8 @@ _MOST_DECODERS = 32
 
 def grid_bytes(backbone: Backbone) -> int:
     description = backbone.describe()
-    return math.prod(description["shape"]) * region_bytes(description["channels"], backbone.storage)
+    cached = description.get("cached", description)  # with `tune`, not the grid but the blocks' input
+    return math.prod(cached["shape"]) * region_bytes(cached["channels"], backbone.storage)
 
 
 def images_per_shard(backbone: Backbone) -> int:
@@ -194,12 +196,12 @@ class Extractor:
         path = self.paths[key]
         try:
             image = open_image(path)
-            if digest_file(path) != key:
+            if digest_file(path) != digest_in(key):
                 raise VQAError(f"{path} changed while features were being extracted.")
         except (VQAError, OSError) as error:
             self.unreadable[key] = str(error)
             return None
-        return self.backbone.pixels(image)
+        return self.backbone.pixels(view_of(image, key))
 
     def _write(self, claim: Claim, keys: list[str], grids: list[np.ndarray]) -> None:
         try:

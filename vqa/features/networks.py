@@ -38,6 +38,7 @@ class GridNetwork(nn.Module):
     def __init__(self, spec: NetworkSpec, trunk: nn.Module) -> None:
         super().__init__()
         self.trunk = trunk
+        self.size = spec.size
         self.register_buffer("mean", 255 * torch.tensor(spec.mean, dtype=torch.float32))
         self.register_buffer("std", 255 * torch.tensor(spec.std, dtype=torch.float32))
         self.eval().requires_grad_(False)
@@ -46,9 +47,12 @@ class GridNetwork(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         # The permutation keeps channels last in memory, where convolutions are fastest.
-        grids = self.trunk(((pixels - self.mean) / self.std).permute(0, 3, 1, 2))
-        largest = torch.finfo(torch.float16).max
-        return grids.to(torch.float16).clamp(-largest, largest).contiguous()
+        return as_float16(self.trunk(((pixels - self.mean) / self.std).permute(0, 3, 1, 2)))
+
+
+def as_float16(values: Tensor) -> Tensor:
+    largest = torch.finfo(torch.float16).max
+    return values.to(torch.float16).clamp(-largest, largest).contiguous()
 
 
 def build_network(spec: NetworkSpec, weights: Path | None) -> GridNetwork:
@@ -129,6 +133,9 @@ class _TransformersTrunk(nn.Module):
             raise refusal
 
         self.model = model_class(config) if state is None else _load(model_class, config, state)
+        tower: Any = getattr(self.model, "vision_model", self.model)
+        if hasattr(tower, "use_head"):
+            tower.use_head = False  # SigLIP's pooled vector is not used, and is slow on a CPU
         self.layer = spec.layer
         patch = getattr(config, "patch_size", None)
         self.widest = spec.size // patch if isinstance(patch, int) else None
@@ -183,16 +190,20 @@ def _load(model_class: Any, config: Any, state: dict[str, Tensor]) -> nn.Module:
 def _recording_missing_weights() -> Iterator[set[str]]:
     """timm loads leniently once the classifier is dropped, and does not return what it did not find."""
     missing: set[str] = set()
+    hooks = contextlib.ExitStack()  # a module that kept one could not be sent to a spawned rank
+
+    def note(_module: nn.Module, keys: Any) -> None:
+        missing.update(keys.missing_keys)
 
     def watch(_parent: nn.Module, _name: str, module: nn.Module | None) -> None:
         if module is not None:
-            module.register_load_state_dict_post_hook(lambda _, keys: missing.update(keys.missing_keys))
+            hooks.enter_context(module.register_load_state_dict_post_hook(note))
 
     logger = logging.getLogger("timm")
     level = logger.level
     logger.setLevel(logging.ERROR)  # its remarks on loading are about the dropped classifier
     try:
-        with register_module_module_registration_hook(watch):
+        with hooks, register_module_module_registration_hook(watch):
             yield missing
     finally:
         logger.setLevel(level)

@@ -79,7 +79,7 @@ class AttentionClassifier(Classifier):
         return None if regions is None else replace(regions, values=self.scale_regions(regions.values))
 
     def scale_regions(self, values: Tensor) -> Tensor:
-        """From the store's float16 to the step's type. `normalize` gives each region a mean square of 1."""
+        """From the grids' own type to the step's type. `normalize` gives each region a mean square of 1."""
         device = values.device.type
         full = self.log_counts.dtype
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else full
@@ -157,7 +157,7 @@ class AttentionClassifier(Classifier):
         return self.memory.stores_examples
 
     def memory_features(self, batch: Batch, output: ModelOutput) -> Tensor:
-        """From the model's query, the question, and the frozen grid where the last layer looked."""
+        """From the model's query, the question, and the grid where the last layer looked."""
         assert output.query is not None and output.question is not None and output.attended is not None
         states = batch.inputs.get("word_states")
         question = output.question.vector

@@ -1,9 +1,9 @@
 """The contract that every model keeps, and the Lightning hooks that are built on it."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -15,13 +15,15 @@ from torch import Tensor, nn
 
 from vqa.batching.batch import Batch, hash_to_id
 from vqa.batching.collation import Collator
-from vqa.batching.inputs import Input
+from vqa.batching.inputs import Input, TailInput
 from vqa.batching.parsed import NONE
 from vqa.batching.vocabulary import Vocabulary
 from vqa.checkpoint import ModelConfig, Parts, write_checkpoint
 from vqa.confidence.assessor import Assessor
 from vqa.datamodules.base import BaseDataModule, LoaderConfig
 from vqa.errors import VQAError
+from vqa.features.precision import arithmetic
+from vqa.features.tuning import Tail
 from vqa.metrics.answers import answer_key
 from vqa.models import construction
 from vqa.models.optimization import TrainingConfig
@@ -51,6 +53,7 @@ class Model(LightningModule):
         self.config = config or self._example_config()
         self.vocabulary = self.config.vocabulary
         self.assessor = Assessor()  # a run fits its best checkpoint's, once training has ended
+        self.backbone_tail: Tail | None = None  # what `backbone.tune` trains; `construction` adds it
         self._training_log = TrainingLog()
         self._answers: list[tuple[int, Answer]] = []
         self._ready_at_step: int | None = None
@@ -169,6 +172,18 @@ class Model(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["vqa"] = self.config.header()
 
+    def with_grids(self, batch: Batch) -> Batch:
+        """The batch as the contract's methods get it: any tuned blocks have run, once for each image."""
+        given = batch.inputs.get("grids")
+        if not isinstance(given, TailInput):
+            return batch
+        assert self.backbone_tail is not None and self.config.backbone is not None
+        # Outside training they compute as the frozen ones do, whatever the precision of the Trainer.
+        with nullcontext() if self.training else arithmetic(self.device, self.config.backbone["precision"]):
+            values = self.backbone_tail(given.cached.values)
+        grids = replace(given.cached, values=values, shape=self.backbone_tail.shape)
+        return replace(batch, inputs=batch.inputs | {"grids": grids})
+
     def explain(
         self, batch: Batch, top: int = 5, use_choices: bool = True, risk: float | None = None
     ) -> list[Result]:
@@ -191,6 +206,7 @@ class Model(LightningModule):
 
     def _answer_with_warnings(self, batch: Batch, explain: bool = False, top: int = 1) -> list[Answer]:
         with self.evaluating():
+            batch = self.with_grids(batch)
             answers = self.answer(batch, explain=explain, top=top)
             if novelty := self.assessor.novelty:
                 found = novelty.warnings(batch.questions, self.picture_vectors(batch))
@@ -234,7 +250,10 @@ class Model(LightningModule):
         # Lightning neither unscales nor clips the gradients of a fused optimiser.
         has_scaler = getattr(self.trainer.precision_plugin, "scaler", None) is not None
         fused = self.device.type in ("cpu", "cuda") and not (has_scaler or self.trainer.gradient_clip_val)
-        return self.training_config.optim.optimizer(self.parameters(), self.parameter_groups(), fused)
+        groups = self.parameter_groups()
+        if self.backbone_tail is not None:
+            groups = groups | {"backbone": list(self.backbone_tail.parameters())}
+        return self.training_config.optim.optimizer(self.parameters(), groups, fused)
 
     def on_train_start(self) -> None:
         self._ready_at_step = None
@@ -259,7 +278,7 @@ class Model(LightningModule):
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
         if not self.trainer.optimizers[0].param_groups:
             return None
-        losses = self.loss(batch)[: batch.slice.real]
+        losses = self.loss(self.with_grids(batch))[: batch.slice.real]
         # DDP averages the ranks' gradients; this scale makes that the mean over the step's real questions.
         return losses.sum() * (self.trainer.world_size / batch.slice.total)
 
@@ -292,7 +311,7 @@ class Model(LightningModule):
         if self._ready_at_step != self.global_step:
             self._ready_at_step = self.global_step
             with self.evaluating():
-                self.before_scoring(self._data.in_order("train"))
+                self.before_scoring(_Mapped(self.with_grids, self._data.in_order("train")))
 
     def _step_seed(self, *purpose: object, ahead: int = 0) -> int:
         text = repr((self.training_config.seed, self.global_step + ahead, purpose))
@@ -359,6 +378,17 @@ class Model(LightningModule):
     @property
     def _data(self) -> BaseDataModule:
         return self.trainer.datamodule  # type: ignore[attr-defined]
+
+
+@dataclass
+class _Mapped:
+    """`map`, for any number of passes."""
+
+    change: Callable[[Batch], Batch]
+    batches: Iterable[Batch]
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.change, self.batches)
 
 
 def _flattened(summary: Mapping[str, Any]) -> Iterator[tuple[str, float]]:

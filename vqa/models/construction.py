@@ -19,6 +19,7 @@ from vqa.confidence.assessor import Assessor
 from vqa.datamodules.base import BaseDataModule
 from vqa.errors import VQAError
 from vqa.evaluation.wording import Wordings
+from vqa.features.backbone import Backbone
 from vqa.models.optimization import TrainingConfig
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound="Model")
 
 _SIZE_KEYS = {"embedding", "hidden", "filters", "slots", "layers", "heads", "neighbours"}
+_TAIL = "backbone_tail."
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +72,8 @@ def build_for(cls: type[M], parts: Parts, training: TrainingConfig, data: BaseDa
     vocabulary = Vocabulary.of(data.splits["train"], training.answers, data.answer_rule)
     model = _build(cls, data.model_config(parts, vocabulary), training.seed)
     model.config.wordings = Wordings.of(data.splits["train"].texts).encode()
+    if data.networks.backbone and data.networks.backbone.tune:
+        model.backbone_tail = data.networks.backbone.tail()
     model.training_config = training
     data.serve(model)
     if not len(data.training_rows):
@@ -92,8 +96,10 @@ def load(base: type[M], path: Path, trust: bool) -> M:
         for group in cls.default_parts:
             find_class(group, config.parts[group], nn.Module, trust)
         if not trust:
-            _check_shapes(cls, config, state)
+            _check_shapes(cls, config, {key: state[key] for key in state if not key.startswith(_TAIL)})
         model = _build(cls, config)
+        if config.backbone and config.backbone.get("tune"):
+            model.backbone_tail = Backbone.from_description(config.backbone).tail(pretrained=False)
         model.load_state_dict(state)
         model.assessor = Assessor.from_state(contents.get("assessor", {}))
         model.after_loading()

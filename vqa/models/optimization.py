@@ -24,6 +24,7 @@ class OptimConfig:
     lr: NonNegative = 1e-3
     question_lr: NonNegative | None = None  # the encoder's rate; None: `lr`
     embedding_lr: NonNegative | None = None  # the word embeddings' rate; None: the encoder's
+    backbone_lr: NonNegative = 5e-5  # of the blocks that `backbone.tune` trains
     momentum: NonNegative = 0.9  # of SGD
     betas: tuple[Beta, Beta] = (0.9, 0.999)  # of Adam and AdamW
     weight_decay: NonNegative = 0.05  # on matrices other than the word embeddings
@@ -37,10 +38,10 @@ class OptimConfig:
     def optimizer(
         self, parameters: Iterable[nn.Parameter], named: Mapping[str, Iterable[nn.Parameter]], fused: bool
     ) -> torch.optim.Optimizer:
-        """`named` has the parameters that take the `question` or `embedding` rate; the last name counts."""
+        """`named` has the parameters that take each of the `rates` below; the last name counts."""
         question_lr = self.lr if self.question_lr is None else self.question_lr
         embedding_lr = question_lr if self.embedding_lr is None else self.embedding_lr
-        rates = {"question": question_lr, "embedding": embedding_lr}
+        rates = {"question": question_lr, "embedding": embedding_lr, "backbone": self.backbone_lr}
         names = {parameter: name for name, members in named.items() for parameter in members}
 
         # Checkpoints store the optimiser's state by position, so the groups' order must not change.
