@@ -214,7 +214,7 @@ class Answerer:
                 Example(i, picture.digest, text, answers[i].strip()) for i, text in enumerate(questions)
             ]
             for batch in self._batches(picture, taught):
-                yield batch, name
+                yield self._model.with_grids(batch), name
 
     def _batches(self, picture: Picture, examples: Sequence[Example]) -> Iterator[Batch]:
         if not all(isinstance(example.question, str) and tokenize(example.question) for example in examples):

@@ -15,6 +15,7 @@ from vqa.training.lightning_fixes import endings_of_ranks
 pytestmark = pytest.mark.slow
 
 TWO = ["trainer=ddp", "trainer.devices=2"]
+TUNED = ["backbone.tune=1", "optim.backbone_lr=0.1", "backbone.views=1"]
 # 72 questions in steps of 71 and 1, and 21 to score: shares are uneven, and one is empty.
 RUN = [
     "model=memvqa",
@@ -32,8 +33,9 @@ def assert_same_answers(run, other):
 
 
 def test_weights_memory_and_scores_equal_one_process(shapes, tmp_path):
-    one = train(tmp_path / "one", *shapes, *RUN, "optim.noise=1e-6")
-    two = train(tmp_path / "two", *shapes, *RUN, "optim.noise=1e-6", *TWO)
+    options = [*shapes, *RUN, *TUNED, "optim.noise=1e-6"]
+    one = train(tmp_path / "one", *options)
+    two = train(tmp_path / "two", *options, *TWO)
     assert torch.load(two / "checkpoints" / "last.ckpt")["global_step"] == 6
     assert_same_model(one, two, "last", tolerance=1e-5)
     assert_same_answers(one, two)

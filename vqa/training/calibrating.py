@@ -59,7 +59,7 @@ def fit_novelty(model: Model, data: BaseDataModule) -> NoveltyDetector | None:
     for start in range(0, len(rows), PICTURES_A_BATCH):
         batch = data.batch("train", rows[start : start + PICTURES_A_BATCH], model.device)
         with model.evaluating():
-            if (found := model.picture_vectors(batch)) is None:
+            if (found := model.picture_vectors(model.with_grids(batch))) is None:
                 return NoveltyDetector.fit(train.split, pictures=None)
         vectors.append(found)
     return NoveltyDetector.fit(train.split, torch.cat(vectors))

@@ -31,7 +31,7 @@ class Published:
         altered = settings.get("backbone.size") not in (None, 448) or any(
             settings.get(f"backbone.{key}") is not None for key in ("weights", "layer")
         )
-        return settings.get("backbone") == self.backbone and not altered
+        return settings.get("backbone") == self.backbone and not (altered or settings.get("backbone.tune"))
 
     def same_split(self, settings: Mapping[str, Any], split: str) -> bool:
         """Whether the same questions were scored, after training on the same ones."""
