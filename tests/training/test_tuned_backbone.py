@@ -103,6 +103,7 @@ def test_before_any_step_a_tuned_model_is_the_frozen_one(shapes):
     torch.testing.assert_close(*logits, rtol=0, atol=2e-3)
 
 
+@pytest.mark.filterwarnings("ignore:You called `self.log")
 def test_training_alone_goes_through_each_pictures_views(shapes):
     def grids(loader):
         seen = {}

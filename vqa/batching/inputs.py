@@ -296,7 +296,7 @@ class GridInput(Input):
         if self._view_rows is None:
             return self.collate(split, rows)
         count, views = self._view_rows.shape
-        starts = np.random.default_rng(seed).integers(views, size=count)
+        starts: np.ndarray = np.random.default_rng(seed).integers(0, views, size=(count,))
         pictures = self._training_pictures[rows]
         return self._read(self._view_rows[pictures, (starts[pictures] + epoch) % views])
 

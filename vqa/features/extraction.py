@@ -18,7 +18,7 @@ from vqa.features.extractor import Extractor, device_kind, extract_on_devices, g
 from vqa.features.images import open_image
 from vqa.features.importing.imported import import_features, match_images, open_imported, space_to_import
 from vqa.features.variants import candidate_stores, choose_store, convert_from_float16
-from vqa.features.views import view_key, view_name
+from vqa.features.views import image_in, view_key, view_name
 from vqa.files import replacing
 
 _LISTED = 20  # bad images named in a message
@@ -48,8 +48,8 @@ def prepare_grids(
     else:
         store, names = import_features(backbone, cache_dir)
         keys, problems = match_images(images, names)
-    names = dict.fromkeys([*images, *keys])  # in the data set's order, and then the views
-    usable = {name: keys[name] for name in names if name not in problems}
+    in_order = dict.fromkeys([*images, *keys])  # in the data set's order, and then the views
+    usable = {name: keys[name] for name in in_order if image_in(name) not in problems}
     if problems := {image: problems[image] for image in images if image in problems}:
         if not skip_bad_images or len(problems) == len(images):
             raise _bad_images(problems, len(images), cache_dir)
@@ -136,7 +136,8 @@ def _extract(
     backbone.remember(cache_dir)
     for name, key in keys.items():
         if key in unreadable:  # files with the same bytes were opened once, under one of their names
-            problems[name] = unreadable[key].replace(str(paths[key]), str(images.get(name, paths[key])))
+            image = image_in(name)
+            problems[image] = unreadable[key].replace(str(paths[key]), str(images[image]))
     return store, keys, problems
 
 

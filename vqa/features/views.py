@@ -27,6 +27,10 @@ def view_name(image: str, number: int) -> str:
     return f"{image}\0{number}" if number else image
 
 
+def image_in(name: str) -> str:
+    return name.partition("\0")[0]
+
+
 def digest_in(key: str) -> str:
     return key.partition(":")[0]
 
