@@ -39,6 +39,11 @@ sizes:
   filters: [128, 256, 256]
   attention: 512
 
+regularization:
+  region_dropout: 0.0 # the share of each picture's regions that a step leaves out
+  channel_dropout: 0.0 # the share of each picture's channels that a step sets to zero
+  label_smoothing: 0.0
+
 optim:
   name: adamw # adamw, adam or sgd
   lr: 1e-3

@@ -15,7 +15,7 @@ TINY_BACKBONE = ["backbone=resnet18", "backbone.weights=random", "backbone.size=
 FLOAT32 = ["backbone.precision=float32", "trainer.precision=32"]  # also on a CPU that has bf16
 TINY_MODEL = ["sizes.embedding=8", "sizes.hidden=16", "sizes.filters=[4,6,6]", "sizes.attention=8"]
 QUIET = ["trainer.accelerator=cpu", "trainer.enable_progress_bar=false"]
-TINY = [*TINY_BACKBONE, *TINY_MODEL, *QUIET, *FLOAT32, "trainer.max_epochs=1"]
+TINY = ["profile=paper", *TINY_BACKBONE, *TINY_MODEL, *QUIET, *FLOAT32, "trainer.max_epochs=1"]
 
 
 def run(main, *arguments):

@@ -36,6 +36,7 @@ LATER_KEYS: dict[str, Any] = {
     "data.where": {},
     "optim.backbone_lr": 5e-5,
     "optim.betas": [0.9, 0.999],
+    "regularization": {"region_dropout": 0.0, "channel_dropout": 0.0, "label_smoothing": 0.0},
 }
 
 # Those of them that a class had from the start.

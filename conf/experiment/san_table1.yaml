@@ -1,25 +1,12 @@
 # @package _global_
 # SAN's Table 1: DAQUAR-ALL. Three layers too, of which the paper says only that they do no better.
+# profile=paper gives the paper's sizes and SGD, which learn DAQUAR's pictures by heart.
 defaults:
-  - override /profile: paper
+  - override /recipe@_global_: san_table_${profile}
+  - override /profile: small_data
   - override /model: san
   - override /data: daquar
   - override /backbone: vgg16
-
-# The paper gives SGD with momentum and batches of 100. The rest is from its authors' settings for VQA,
-# with their LSTM's rate for both encoders; their CNN had twice that.
-optim:
-  name: sgd
-  lr: 0.05
-  embedding_lr: 4.0
-  weight_decay: 0.001
-  schedule: constant
-  warmup: 0.0
-  clip: 0.1
-  clip_each_tensor: true
-
-trainer:
-  max_epochs: 50
 
 hydra:
   mode: MULTIRUN

@@ -2,6 +2,7 @@
 # SAN's Table 5: the best model on VQA. For the test server, add data.train_on=train+val.
 defaults:
   - san_table1
+  - override /profile: paper
   - override /data: vqa
 
 hydra:

@@ -3,6 +3,7 @@
 # The paper also trained on val1: add data.train_on=train+val.
 defaults:
   - san_table1
+  - override /profile: paper
   - override /data: vqa
 
 data:

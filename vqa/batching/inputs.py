@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from vqa.batching.batch import hash_to_id
 from vqa.batching.parsed import NONE, ParsedSplit
+from vqa.batching.ragged import Ragged
 from vqa.batching.sampler import positions_in_groups
 from vqa.data.dataset import Dataset
 from vqa.errors import VQAError
@@ -405,20 +406,43 @@ class AnswerEmbeddingInput(Input):
         self._embeddings = {name: self._embed_candidates(split) for name, split in data.splits.items()}
 
     def collate(self, split: str, rows: np.ndarray) -> Tensor | None:
-        return _gather_candidates(self._embeddings[split], self._splits[split], rows)
+        return _gather(self._embeddings[split], self._splits[split].choices, rows)
 
     def live(self, picture: Picture, questions: ParsedSplit) -> Tensor | None:
-        return _gather_candidates(self._embed_candidates(questions), questions, np.arange(len(questions)))
+        return _gather(self._embed_candidates(questions), questions.choices, np.arange(len(questions)))
 
     def _embed_candidates(self, split: ParsedSplit) -> np.ndarray | None:
         return self.networks.embed_texts(split.candidates) if split.candidates else None
 
 
-def _gather_candidates(embeddings: np.ndarray | None, split: ParsedSplit, rows: np.ndarray) -> Tensor | None:
+class WordCaptionInput(AnswerEmbeddingInput):
+    """[questions, words, channels]: the text tower's embedding of each word's caption; None without one."""
+
+    name = "word_captions"
+
+    def prepare(self, data: InputData) -> None:
+        self._splits = data.splits
+        self._embeddings = {name: self._embed_words(split) for name, split in data.splits.items()}
+
+    def mean(self, split: str) -> Tensor:
+        """Over a prepared split's distinct words."""
+        return torch.tensor(self._embeddings[split]).float().mean(0)
+
+    def collate(self, split: str, rows: np.ndarray) -> Tensor | None:
+        return _gather(self._embeddings[split], self._splits[split].tokens, rows)
+
+    def live(self, picture: Picture, questions: ParsedSplit) -> Tensor | None:
+        return _gather(self._embed_words(questions), questions.tokens, np.arange(len(questions)))
+
+    def _embed_words(self, split: ParsedSplit) -> np.ndarray | None:
+        return self.networks.embed_captions(split.words) if self.captions else None
+
+
+def _gather(embeddings: np.ndarray | None, items: Ragged, rows: np.ndarray) -> Tensor | None:
     if embeddings is None:
         return None
-    places, _ = split.choices.positions(rows)
-    return torch.from_numpy(embeddings[split.choices.values[places]])
+    places, _ = items.positions(rows)
+    return torch.from_numpy(embeddings[items.values[places]])
 
 
 def open_inputs(

@@ -15,9 +15,10 @@ FIRST_PROFILE = "paper"  # what a run had before there was a choice
 
 
 def with_earlier_settings(arguments: list[str]) -> list[str]:
-    if {"-m", "--multirun"} & set(arguments):
-        return _with_profile(_profile_of_sweep(arguments), arguments)
     resume = value_of("resume", arguments)
+    is_preset = resume is None and any(_key(argument) == "experiment" for argument in arguments)
+    if is_preset or {"-m", "--multirun"} & set(arguments):  # a preset may be a sweep without the flag
+        return _with_profile(_profile_of_sweep(arguments), arguments)
     if resume not in (None, "True", "False", "None"):
         path = Path(str(resume)).expanduser()
         folder = path if path.is_dir() else path.parent.parent

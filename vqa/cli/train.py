@@ -12,7 +12,7 @@ from vqa.cli.errors import friendly_errors
 from vqa.cli.job import Job, Outcome, run_job
 from vqa.training.settings import TrainSettings
 
-_TRAINING_KEYS = ("answers", "targets", "seed", "compile", "optim")
+_TRAINING_KEYS = ("answers", "targets", "seed", "compile", "optim", "regularization")
 
 
 @friendly_errors

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -73,15 +74,18 @@ class TextModel:
 
     def cached_word_states(self, texts: Sequence[str], cache_dir: Path) -> Path:
         def write(path: Path) -> None:
-            questions = [tokenize(text) or ["?"] for text in texts]
-            shape = (sum(map(len, questions)), self._loaded[1].config.hidden_size)
-            states, row = np.lib.format.open_memmap(path, "w+", np.float16, shape), 0
-            chunks = self._word_states(questions)
-            for chunk in tqdm(
-                chunks, "Reading questions", total=-(-len(texts) // CHUNK), leave=False, disable=None
-            ):
-                states[row : row + len(chunk)] = chunk
-                row += len(chunk)
+            starts = defaultdict(list)  # each distinct question is read once, and written wherever it stands
+            rows = 0
+            for text in texts:
+                question = tuple(tokenize(text) or ["?"])
+                starts[question].append(rows)
+                rows += len(question)
+            shape = (rows, self._loaded[1].config.hidden_size)
+            states = np.lib.format.open_memmap(path, "w+", np.float16, shape)
+            questions = sorted(starts, key=len)  # so that a chunk has little padding
+            found = zip(questions, self._word_states(questions), strict=True)
+            for question, words in tqdm(found, "Reading questions", len(questions), False, disable=None):
+                states[np.add.outer(starts[question], np.arange(len(question)))] = words
             states.flush()
 
         return _cached_file(self._key("words", texts), cache_dir, write)
@@ -100,12 +104,12 @@ class TextModel:
             owners = [
                 [-1 if word is None else word for word in encoding.word_ids(i)] for i in range(len(chunk))
             ]
-            lengths = torch.tensor([len(words) for words in chunk])
-            positions = torch.arange(int(lengths.max()))
+            positions = torch.arange(max(map(len, chunk)))
             pieces = (torch.tensor(owners)[:, None] == positions[:, None]).float()  # [Q, words, pieces]
             pieces = pieces.to(self.device)
             words = pieces @ states / pieces.sum(-1, keepdim=True).clamp(min=1)
-            yield words.half().cpu()[positions < lengths[:, None]].numpy()
+            for padded, question in zip(words.half().cpu().numpy(), chunk, strict=True):
+                yield padded[: len(question)]
 
     @torch.no_grad()
     def _forward(self, questions: Sequence[Sequence[str]]) -> tuple[torch.Tensor, Any]:

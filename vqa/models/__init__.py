@@ -5,6 +5,7 @@ from vqa.batching.inputs import GridInput, Input, PictureInput
 from vqa.checkpoint import ModelConfig
 from vqa.models.base import Model
 from vqa.models.classifier import Classifier, ModelOutput
+from vqa.models.ensemble import Ensemble
 from vqa.models.guess import Guess
 from vqa.models.memvqa import MemVQA
 from vqa.models.recall import Recall
@@ -17,6 +18,7 @@ __all__ = [
     "Batch",
     "Blind",
     "Classifier",
+    "Ensemble",
     "GridInput",
     "Guess",
     "Input",

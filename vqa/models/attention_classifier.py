@@ -1,11 +1,13 @@
 """A classifier whose encoder, attention and memory the config can swap."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from pytorch_lightning import Trainer
 from torch import Tensor, nn
 
@@ -30,25 +32,33 @@ class AttentionClassifier(Classifier):
     def __init__(self, config: ModelConfig | None, normalize: bool, prior_penalty: float) -> None:
         super().__init__(config, prior_penalty)
         self.normalize = normalize
-        self.encoder = self._build_encoder()
-        self.attention = self._build_attention()
-        if not self.attention.needs_question_vector:  # DDP refuses a parameter that gets no gradient
-            for parameter in self.encoder.vector_parameters():
-                parameter.requires_grad_(False)
+        self.encoder, self.attention = self.build_encoder_and_attention()
+        self.reads_any_word = self.encoder.needs_text_model
         self._unwritten: list[tuple[Tensor, Batch]] = []
+        self._store_is_final = False
 
     @classmethod
     def inputs(cls, parts: Parts) -> list[Input]:
         inputs: list[Input] = []
         if find_class("attention", parts["attention"], Attention, trust=True).needs_image:
             inputs.append(GridInput())
-        if find_class("encoder", parts["encoder"], Encoder, trust=True).needs_text_model:
+        encoder = find_class("encoder", parts["encoder"], Encoder, trust=True)
+        memory = find_class("memory", parts["memory"], Memory, trust=True)
+        if encoder.needs_text_model or memory.has_frozen_keys:
             inputs.append(WordStateInput())
-        if find_class("memory", parts["memory"], Memory, trust=True).stores_examples:
+        if memory.stores_examples:
             inputs.append(PictureIdInput())
         return inputs
 
     # The parts
+
+    def build_encoder_and_attention(self) -> tuple[Encoder, Attention]:
+        encoder = self._build_encoder()
+        attention = self._build_attention(encoder)
+        if not attention.needs_question_vector:  # DDP refuses a parameter that gets no gradient
+            for parameter in encoder.vector_parameters():
+                parameter.requires_grad_(False)
+        return encoder, attention
 
     def _build_encoder(self) -> Encoder:
         # `grid` stands for the grid's channels, which no config file knows.
@@ -59,11 +69,11 @@ class AttentionClassifier(Classifier):
         sizes = {"vocabulary_size": len(self.vocabulary.words), "text_width": self.config.text_width}
         return build("encoder", settings, Encoder, trust=True, **sizes)
 
-    def _build_attention(self) -> Attention:
+    def _build_attention(self, encoder: Encoder) -> Attention:
         sizes = {
             "channels": self.config.channels,
-            "question_width": self.encoder.width,
-            "word_width": self.encoder.word_width,
+            "question_width": encoder.width,
+            "word_width": encoder.word_width,
         }
         return build("attention", self.config.parts["attention"], Attention, trust=True, **sizes)
 
@@ -76,7 +86,15 @@ class AttentionClassifier(Classifier):
     def regions(self, batch: Batch) -> Regions | None:
         """None for a model that does not look."""
         regions = batch.inputs.get("grids")
-        return None if regions is None else replace(regions, values=self.scale_regions(regions.values))
+        if regions is None:
+            return None
+        rates = self.training_config.regularization
+        if self.training and rates.region_dropout:
+            regions = regions.sample(math.ceil((1 - rates.region_dropout) * regions.values.shape[1]))
+        values = self.scale_regions(regions.values)
+        if self.training and rates.channel_dropout:
+            values = values * F.dropout(torch.ones_like(values[:, :1]), rates.channel_dropout)
+        return replace(regions, values=values)
 
     def scale_regions(self, values: Tensor) -> Tensor:
         """From the grids' own type to the step's type. `normalize` gives each region a mean square of 1."""
@@ -92,12 +110,20 @@ class AttentionClassifier(Classifier):
     # Training
 
     def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
-        embeddings = [module.weight for module in self.encoder.modules() if isinstance(module, nn.Embedding)]
-        return {"question": list(self.encoder.parameters()), "embedding": embeddings}  # type: ignore[dict-item]
+        return {
+            "question": [parameter for _, encoder in self._encoders() for parameter in encoder.parameters()],
+            "embedding": [self.get_parameter(name) for name in self._word_embeddings()],
+        }
 
     def rows_by_text(self) -> dict[str, str]:
-        modules = self.encoder.named_modules(prefix="encoder")
-        return {f"{name}.weight": "words" for name, module in modules if isinstance(module, nn.Embedding)}
+        return dict.fromkeys(self._word_embeddings(), "words")
+
+    def _encoders(self) -> list[tuple[str, nn.Module]]:
+        return [(name, module) for name, module in self.named_modules() if isinstance(module, Encoder)]
+
+    def _word_embeddings(self) -> list[str]:
+        modules = (pair for name, encoder in self._encoders() for pair in encoder.named_modules(prefix=name))
+        return [f"{name}.weight" for name, module in modules if isinstance(module, nn.Embedding)]
 
     @property
     def groups_by_image(self) -> bool:
@@ -125,6 +151,7 @@ class AttentionClassifier(Classifier):
     def on_train_start(self) -> None:
         super().on_train_start()
         self._unwritten = []
+        self._store_is_final = False
         if self.training_config.compile:  # here, because a compiled module cannot be sent to a spawned rank
             self.attention.compile(dynamic=True)
 
@@ -156,8 +183,15 @@ class AttentionClassifier(Classifier):
     def can_learn(self) -> bool:  # type: ignore[override]
         return self.memory.stores_examples
 
-    def memory_features(self, batch: Batch, output: ModelOutput) -> Tensor:
+    def memory_query(self, batch: Batch) -> ModelOutput:
+        """A forward pass of which only `memory_features` is wanted, so that its logits may be empty."""
+        return self(batch)
+
+    def memory_features(self, batch: Batch, output: ModelOutput | None = None) -> Tensor:
         """From the model's query, the question, and the grid where the last layer looked."""
+        if self.memory.has_frozen_keys:
+            return self._frozen_features(batch)
+        output = output or self.memory_query(batch)
         assert output.query is not None and output.question is not None and output.attended is not None
         states = batch.inputs.get("word_states")
         question = output.question.vector
@@ -169,9 +203,16 @@ class AttentionClassifier(Classifier):
             features.append(output.regions.pool(weights, output.regions.values).squeeze(1))
         return self.memory.encode(features)
 
+    def _frozen_features(self, batch: Batch) -> Tensor:
+        features = [masked_mean(batch.inputs["word_states"].to(self.log_counts.dtype), batch.questions.mask)]
+        if (regions := self.regions(batch)) is not None:
+            features.append(regions.mean(regions.values)[regions.index])
+        return self.memory.encode(features)
+
     def before_scoring(self, train: Iterable[Batch]) -> None:
-        if not self.memory.stores_examples:
+        if not self.memory.stores_examples or self._store_is_final:
             return
+        self._store_is_final = self.memory.has_frozen_keys and self.backbone_tail is None
         pieces = []
         for batch in train:
             real = batch.slice.real
@@ -261,7 +302,7 @@ class AttentionClassifier(Classifier):
         self.renumber_answers(torch.from_numpy(self.vocabulary.keep_answers(kept)).to(self.device))
 
     def _examples(self, batch: Batch, answers: Tensor, names: list[str]) -> Examples:
-        features = self.memory_features(batch, self(batch))
+        features = self.memory_features(batch)
         records = list(zip(names, batch.texts, strict=True))
         return Examples(features, answers, batch.inputs["picture_ids"], records)
 

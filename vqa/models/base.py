@@ -142,9 +142,9 @@ class Model(LightningModule):
         """A new model for this data set, whose missing features are extracted first.
 
         Args:
-            **keys: Any of the model's own arguments; `answers`, `targets`, `seed` and `compile`; `optim`,
-                with the keys to change; and for each part a class, or the keys to change, or both, as in
-                `encoder={"_target_": LSTMEncoder, "hidden": 256}`.
+            **keys: Any of the model's own arguments; `answers`, `targets`, `seed` and `compile`; `optim`
+                and `regularization`, with the keys to change; and for each part a class, or the keys to
+                change, or both, as in `encoder={"_target_": LSTMEncoder, "hidden": 256}`.
         """
         parts, training = construction.read_keys(cls, keys)
         construction.open_for(cls, parts, data)

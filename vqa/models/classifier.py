@@ -30,6 +30,7 @@ class ModelOutput:
     question: Encoded | None = None
     query: Tensor | None = None  # [Q, D] what a memory is asked
     features: Tensor | None = None  # [Q, D + the memory's width] what the head is given
+    member_logits: Tensor | None = None  # [Q, members, classes] of an ensemble; `logits` is their mean
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Classifier(Model):
     """
 
     log_counts: Tensor
+    reads_any_word = False  # true with a pretrained encoder
 
     def __init__(self, config: ModelConfig | None = None, prior_penalty: float = 0.0) -> None:
         super().__init__(config)
@@ -66,7 +68,11 @@ class Classifier(Model):
 
     def output_loss(self, batch: Batch, output: ModelOutput) -> Tensor:
         log_probabilities = output.logits.log_softmax(-1)
-        return -(log_probabilities.gather(1, batch.targets) * batch.target_weights).sum(1)
+        losses = -(log_probabilities.gather(1, batch.targets) * batch.target_weights).sum(1)
+        if smoothing := self.training_config.regularization.label_smoothing:
+            uniform = -log_probabilities.mean(-1) * batch.target_weights.sum(1)
+            losses = (1 - smoothing) * losses + smoothing * uniform
+        return losses
 
     @property
     def possible_answers(self) -> Collection[str]:
@@ -119,7 +125,7 @@ class Classifier(Model):
 
     def add_explanation(self, answer: Answer, batch: Batch, found: Probabilities, row: int) -> None:
         words = tokenize(batch.texts[row]) or ["?"]
-        if "word_states" not in batch.inputs:  # a pretrained encoder reads any word
+        if not self.reads_any_word:
             known = self.vocabulary.word_index
             answer.unknown_words = [word for word in dict.fromkeys(words) if word not in known]
         attended = found.output.attended

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound="Model")
 
-_SIZE_KEYS = {"embedding", "hidden", "filters", "slots", "layers", "heads", "neighbours"}
+_SIZE_KEYS = {"embedding", "hidden", "filters", "slots", "layers", "heads", "neighbours", "members"}
 _TAIL = "backbone_tail."
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,8 @@ def read_keys(cls: type["Model"], keys: Mapping[str, Any]) -> tuple[Parts, Train
 
     training = asdict(cls.training_config)
     training["seed"] = os.environ.get("PL_GLOBAL_SEED", 0)  # what `seed_everything` leaves
-    training["optim"] |= keys.pop("optim", {})
+    for group in ("optim", "regularization"):
+        training[group] |= keys.pop(group, {})
     training |= {item.name: keys.pop(item.name) for item in fields(TrainingConfig) if item.name in keys}
     return {"model": settings_of(cls, **keys), **parts}, validated(TrainingConfig, training)
 

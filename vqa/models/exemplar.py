@@ -13,7 +13,7 @@ Shapes: Q questions, N stored examples, A answers in the table, K neighbours.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import Any
 
@@ -107,6 +107,10 @@ class ExemplarMemory(Memory):
         weighted = [F.normalize(part, dim=-1) * weight**0.5 for part, weight in pairs]
         return F.normalize(torch.cat(weighted, -1), dim=-1)
 
+    @property
+    def _key_width(self) -> int:
+        return sum(self.feature_widths)
+
     # Storing
 
     def refresh(self, examples: Examples) -> None:
@@ -173,9 +177,7 @@ class ExemplarMemory(Memory):
             return None
         queries = self._keys(features)
         similarities, neighbours = self._search(queries, image_ids)
-        shares = (similarities / self.temperature).softmax(-1).nan_to_num(0)
-        mixed = probabilities * (1 - self.weight)
-        mixed = mixed.scatter_add(1, self.answers[neighbours], self.weight * shares.to(mixed.dtype))
+        mixed = self._mix(probabilities, queries, image_ids, (similarities, neighbours))
 
         taught_votes = torch.zeros_like(probabilities)
         if self.trained < len(self.records):
@@ -186,6 +188,15 @@ class ExemplarMemory(Memory):
             similarities, order = torch.cat([similarities, cosines], 1).sort(descending=True)
             neighbours = torch.cat([neighbours, nearest + self.trained], 1).gather(1, order)
         return Votes(F.normalize(mixed + taught_votes, p=1, dim=-1), taught_votes, neighbours, similarities)
+
+    def _mix(
+        self, probabilities: Tensor, queries: Tensor, image_ids: Tensor, nearest: tuple[Tensor, Tensor]
+    ) -> Tensor:
+        """The classifier's probabilities with the training examples' votes."""
+        similarities, neighbours = nearest
+        shares = (similarities / self.temperature).softmax(-1).nan_to_num(0)
+        mixed = probabilities * (1 - self.weight)
+        return mixed.scatter_add(1, self.answers[neighbours], self.weight * shares.to(mixed.dtype))
 
     def _taught_strengths(self, cosines: Tensor, nearest_trained: Tensor, image_ids: Tensor) -> Tensor:
         ratio = (1 - nearest_trained).clamp(ROUNDING, 2) / (1 - cosines).clamp(min=ROUNDING)
@@ -198,16 +209,20 @@ class ExemplarMemory(Memory):
         """The cosines and places [Q, K] of the nearest training examples that are about other pictures."""
         best = []
         places = []
-        for start in range(0, self.trained, SEARCH_CHUNK):
-            chunk = slice(start, min(start + SEARCH_CHUNK, self.trained))
-            cosines = queries @ self.keys[chunk].to(queries.dtype).T
-            cosines.masked_fill_(image_ids[:, None] == self.image_ids[chunk], -torch.inf)
+        for chunk, cosines in self._cosines(queries, image_ids):
             found = cosines.topk(min(self.neighbours, cosines.shape[1]))
             best.append(found.values)
-            places.append(found.indices + start)
+            places.append(found.indices + chunk.start)
         candidates = torch.cat(best, 1)
         found = candidates.topk(min(self.neighbours, candidates.shape[1]))
         return found.values, torch.cat(places, 1).gather(1, found.indices)
+
+    def _cosines(self, queries: Tensor, image_ids: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """With each chunk of the training examples; -inf for those of the question's own picture."""
+        for start in range(0, self.trained, SEARCH_CHUNK):
+            chunk = slice(start, min(start + SEARCH_CHUNK, self.trained))
+            cosines = queries @ self.keys[chunk].to(queries.dtype).T
+            yield chunk, cosines.masked_fill_(image_ids[:, None] == self.image_ids[chunk], -torch.inf)
 
     def evidence(self, votes: Votes, row: int, answers: Sequence[str]) -> list[Evidence]:
         is_found = votes.similarities[row].isfinite()
@@ -240,10 +255,10 @@ class ExemplarMemory(Memory):
 
     def check_state(self, answers: int) -> None:
         count = len(self.records)
-        width = sum(self.feature_widths)
+        fits = self.keys.shape == (count, self._key_width) and len(self.centre) == sum(self.feature_widths)
         if not len(self.keys) == len(self.answers) == len(self.image_ids) == count >= self.trained:
             raise ValueError("the memory's keys, answers and records differ in number")
-        if count and (self.trained < 1 or self.keys.shape != (count, width) or len(self.centre) != width):
+        if count and (self.trained < 1 or not fits):
             raise ValueError("the memory's keys do not fit its settings")
         if count and not 0 <= self.answers.min() <= self.answers.max() < answers:
             raise ValueError("the memory holds answers that the answer table lacks")

@@ -14,7 +14,7 @@ from torch import nn
 OPTIMIZERS = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
 
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Beta = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -26,7 +26,7 @@ class OptimConfig:
     embedding_lr: NonNegative | None = None  # the word embeddings' rate; None: the encoder's
     backbone_lr: NonNegative = 5e-5  # of the blocks that `backbone.tune` trains
     momentum: NonNegative = 0.9  # of SGD
-    betas: tuple[Beta, Beta] = (0.9, 0.999)  # of Adam and AdamW
+    betas: tuple[Share, Share] = (0.9, 0.999)  # of Adam and AdamW
     weight_decay: NonNegative = 0.05  # on matrices other than the word embeddings
     schedule: Literal["constant", "cosine", "exponential"] = "cosine"
     decay: NonNegative = 0.9  # the exponential schedule's factor an epoch
@@ -112,6 +112,16 @@ def _gradients(parameters: list[nn.Parameter]) -> list[torch.Tensor]:
     return [parameter.grad for parameter in parameters if parameter.grad is not None]
 
 
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True)
+class Regularization:
+    """Against learning a few hundred pictures by heart."""
+
+    region_dropout: Share = 0.0  # of each picture's regions, that a step leaves out
+    channel_dropout: Share = 0.0  # of each picture's channels, that a step sets to zero
+    label_smoothing: Share = 0.0  # of the target, that is spread over all classes
+
+
 @dataclass(frozen=True)
 class TrainingConfig:
     answers: Annotated[int, Field(ge=1)] | None = 1000  # how many of the most frequent are classes; None: all
@@ -119,3 +129,4 @@ class TrainingConfig:
     seed: Annotated[int, Field(ge=0)] = 0
     compile: bool = False
     optim: OptimConfig = field(default_factory=OptimConfig)
+    regularization: Regularization = field(default_factory=Regularization)

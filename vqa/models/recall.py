@@ -13,10 +13,11 @@ p_r the last attention layer's weights, answer a has the logit
 The three terms in m are the grounding. They are left out if the backbone has no text tower.
 
 Shapes: Q questions, T words, A scored answers, I images, R regions, C channels, E the text model's width,
-K the attention's width.
+K the attention's width, M members, of which there is one here.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -35,6 +36,7 @@ from vqa.models.classifier import ModelOutput, Probabilities, at_choices
 from vqa.models.exemplar import ExemplarMemory
 from vqa.models.optimization import OptimConfig, TrainingConfig
 from vqa.nn.growing import let_buffers_grow
+from vqa.nn.layers import whitening
 from vqa.nn.parts import (
     Attended,
     Attention,
@@ -119,7 +121,8 @@ class DotAttention(Attention):
         self.width = question_width + 2 * hidden
 
     def forward(self, regions: Regions, question: Encoded) -> Attended:
-        v = F.gelu(self.project(regions.values) + self.place(self._positions(regions)))  # [I, R, K]
+        positions = position_codes(regions, self.place.weight)
+        v = F.gelu(self.project(regions.values) + self.place(positions))  # [I, R, K]
         hidden = v.shape[-1]
         q = question.vector
         context = q
@@ -133,18 +136,17 @@ class DotAttention(Attention):
             weights.append(p.mean(1))
         return Attended(torch.cat([context, attended * self.gate(q)], -1), torch.stack(weights, 1))
 
-    def _positions(self, regions: Regions) -> Tensor:
-        """cos(pi k x) / sqrt(k) of each centre, [I or 1, R, POSITION_WIDTH]; zeros if places are unknown."""
-        like = self.place.weight  # autocast leaves it in full precision, which the cosines need
-        if regions.boxes is not None:
-            centres = (regions.boxes[..., :2] + regions.boxes[..., 2:]).to(like.dtype) / 2
-        elif regions.shape is not None:
-            y, x = ((torch.arange(n, device=like.device, dtype=like.dtype) + 0.5) / n for n in regions.shape)
-            centres = torch.stack(torch.meshgrid(x, y, indexing="xy"), -1).view(1, -1, 2)
-        else:
-            return like.new_zeros(1, 1, POSITION_WIDTH)
-        k = torch.arange(1, POSITION_WIDTH // 2 + 1, device=like.device, dtype=like.dtype)
-        return (torch.cos(centres[..., None] * k * torch.pi) * k.rsqrt()).flatten(-2)
+
+def position_codes(regions: Regions, like: Tensor) -> Tensor:
+    """cos(pi k x) / sqrt(k) of each centre, [I or 1, R, POSITION_WIDTH]; zeros if places are unknown.
+
+    `like` is a weight: autocast leaves it in full precision, which the cosines need.
+    """
+    if (boxes := regions.all_boxes()) is None:
+        return like.new_zeros(1, regions.values.shape[1], POSITION_WIDTH)
+    centres = (boxes[..., :2] + boxes[..., 2:]).to(like.dtype) / 2
+    k = torch.arange(1, POSITION_WIDTH // 2 + 1, device=like.device, dtype=like.dtype)
+    return (torch.cos(centres[..., None] * k * torch.pi) * k.rsqrt()).flatten(-2)
 
 
 class Recall(AttentionClassifier):
@@ -223,9 +225,8 @@ class Recall(AttentionClassifier):
         embeddings, captions = inputs["answer_embeddings"].embed(self.vocabulary.answers[:classes])
         embeddings = embeddings.to(self.text_centre)
         self.text_centre = embeddings.mean(0)
-        # Half-way whitening spreads out answers, such as colours, that the text model keeps close together.
-        variances, axes = torch.linalg.eigh(torch.cov(embeddings.T, correction=0))
-        self.whitening = axes * (variances.clamp(min=0) + variances.mean() / 10 + 1e-9) ** -0.25 @ axes.T
+        scaled_axes, axes = whitening(embeddings)
+        self.whitening = scaled_axes @ axes.T
         self._append_answers(list(range(classes)), embeddings, captions)
         if "grids" not in inputs:
             return
@@ -235,28 +236,55 @@ class Recall(AttentionClassifier):
             matches = (regions - self.grid_centre) @ self.caption_embeddings.T
             self.match_scale = 1 / matches.std().clamp(min=1e-6)
 
+    @property
+    def members(self) -> list[Any]:
+        """Each has an `encoder`, an `attention`, `fuse`, `head` and `gates`. ensemble.py adds more."""
+        return [self]
+
     def forward(self, batch: Batch) -> ModelOutput:
         regions = self.regions(batch)
-        question = self.encoder(self.questions(batch))
-        attended = self.attention(regions, question)
-        z = self.fuse(attended.vector)
-        features = self.append_memory_read(z, batch)
+        outputs = [self._read(member, batch, regions) for member in range(len(self.members))]
+        features = torch.stack([self.append_memory_read(output.query, batch) for output in outputs], 1)
 
-        gates = self.gates(features) * GATE_SCALE  # [Q, 4]
-        logits = TEXT_SCALE * self.head(features) @ self.answer_embeddings.T  # [Q, A]
-        logits = logits + (gates[:, :1] - 1) * self._is_in_question(batch.questions)
-        if self.is_grounded and regions is not None and attended.regions is not None:
-            matches = regions.values @ (self.caption_embeddings.T * self.match_scale)  # m, [I, R, A]
-            real = matches
-            if regions.mask is not None:
-                real = matches.masked_fill(~regions.mask[..., None], -torch.inf)
-            attended_match = regions.pool(attended.regions[:, -1:], matches).squeeze(1)
-            logits = logits + (gates[:, 1:2] + 0.5) * attended_match
-            logits = logits + (gates[:, 2:3] + 0.2) * real.amax(1).index_select(0, regions.index)
-            logits = logits + (gates[:, 3:4] + 0.5) * regions.mean(matches).index_select(0, regions.index)
+        gates = self._apply_each("gates", features) * GATE_SCALE  # [Q, M, 4]
+        logits = TEXT_SCALE * self._apply_each("head", features) @ self.answer_embeddings.T  # [Q, M, A]
+        logits = logits + (gates[..., :1] - 1) * self._is_in_question(batch.questions)[:, None]
+        if self.is_grounded and regions is not None and outputs[0].attended.regions is not None:
+            weights = torch.stack([output.attended.regions[:, -1] for output in outputs], 1)  # p
+            logits = logits + self._grounding(regions, weights, gates)
         only_taught = len(self.answer_ids) - len(self.bias)
         logits = logits + F.pad(self.bias, (0, only_taught), value=self.taught_bonus)
-        return ModelOutput(logits, attended, regions, question, z, features)
+        return replace(outputs[0], logits=logits.mean(1), features=features, member_logits=logits)
+
+    def encode_question(self, member: int, batch: Batch, regions: Regions | None) -> Encoded:
+        return self.members[member].encoder(self.questions(batch))
+
+    def memory_query(self, batch: Batch) -> ModelOutput:
+        return self._read(0, batch, self.regions(batch))
+
+    def _read(self, member: int, batch: Batch, regions: Regions | None) -> Any:
+        """One member's `ModelOutput` up to z, which is its `query`."""
+        question = self.encode_question(member, batch, regions)
+        attended = self.members[member].attention(regions, question)
+        z = self.members[member].fuse(attended.vector)
+        return ModelOutput(z[:, :0], attended, regions, question, z)
+
+    def _apply_each(self, layer: str, features: Tensor) -> Tensor:
+        """[Q, M, D] through each member's own layer of this name."""
+        pairs = zip(self.members, features.unbind(1), strict=True)
+        return torch.stack([getattr(member, layer)(own) for member, own in pairs], 1)
+
+    def _grounding(self, regions: Regions, weights: Tensor, gates: Tensor) -> Tensor:
+        """The three terms in m. The two that are linear in v pool the regions first, which is cheaper."""
+        captions = self.caption_embeddings.T * self.match_scale  # [C, A]
+        attended = regions.pool(weights, regions.values)  # [Q, M, C]
+        mean = regions.mean(regions.values).index_select(0, regions.index)[:, None]
+        pooled = (gates[..., 1:2] + 0.5) * attended + (gates[..., 3:4] + 0.5) * mean
+        matches = regions.values @ captions  # m, [I, R, A]
+        if regions.mask is not None:
+            matches = matches.masked_fill(~regions.mask[..., None], -torch.inf)
+        best = matches.amax(1).index_select(0, regions.index)[:, None]
+        return pooled @ captions + (gates[..., 2:3] + 0.2) * best
 
     def scale_regions(self, values: Tensor) -> Tensor:
         values = super().scale_regions(values)
@@ -306,7 +334,8 @@ class Recall(AttentionClassifier):
 
     def _choice_logits(self, batch: Batch, choices: Choices, output: ModelOutput) -> Tensor:
         embeddings = self._whitened(batch.inputs["answer_embeddings"])  # [Q, candidates, E]
-        fits = (embeddings * self.head(output.features)[:, None]).sum(-1)
+        assert output.features is not None
+        fits = (embeddings * self._apply_each("head", output.features).mean(1, keepdim=True)).sum(-1)
         return (TEXT_SCALE * fits).masked_fill(~choices.mask, -1e4)
 
     # Taught answers

@@ -62,6 +62,15 @@ def unit_mean_square(x: Tensor, full: torch.dtype, result: torch.dtype) -> Tenso
     return whole
 
 
+def whitening(samples: Tensor) -> tuple[Tensor, Tensor]:
+    """The principal axes of [N, D] as columns, the leading ones last: scaled by variance^(-1/4), and plain.
+
+    That is half-way whitening. It spreads out what a frozen network keeps close together, such as colours.
+    """
+    variances, axes = torch.linalg.eigh(torch.cov(samples.T, correction=0))
+    return axes * (variances.clamp(min=0) + variances.mean() / 10 + 1e-9) ** -0.25, axes
+
+
 def unit_length(x: Tensor) -> Tensor:
     """`F.normalize` along the last axis, in a third of the operations."""
     return _UnitLength.apply(x)

@@ -4,7 +4,7 @@ Shapes: Q questions, T words, I images, R regions, C grid channels, D a part's w
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -54,6 +54,34 @@ class Regions:
         if self.mask is not None:
             return masked_mean(values, self.mask)
         return values.sum(1) / values.shape[1]  # on a CPU, `mean` first copies bfloat16 to float32
+
+    def all_boxes(self) -> Tensor | None:
+        """[I or 1, R, 4]: the boxes, or those of the grid's cells. None if neither is known."""
+        if self.boxes is not None or self.shape is None:
+            return self.boxes
+        rows, columns = (torch.arange(n + 1, device=self.values.device) / n for n in self.shape)
+        corners = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
+        return torch.cat([corners[:-1, :-1], corners[1:, 1:]], -1).view(1, -1, 4)
+
+    def sample(self, count: int) -> "Regions":
+        """So many of each image's regions, at random and the real ones first. They keep their boxes."""
+        images, total, _ = self.values.shape
+        noise = torch.rand(images, total, device=self.values.device)
+        kept = (noise if self.mask is None else noise + ~self.mask).argsort(1)[:, :count]
+        kept = (kept + total * torch.arange(images, device=kept.device)[:, None]).flatten()
+
+        def take(tensor: Tensor) -> Tensor:
+            every = tensor.expand(images, *tensor.shape[1:]).flatten(0, 1)
+            return every.index_select(0, kept).unflatten(0, (images, count))
+
+        boxes = self.all_boxes()
+        return replace(
+            self,
+            values=take(self.values),
+            mask=None if self.mask is None else take(self.mask),
+            shape=None,
+            boxes=None if boxes is None else take(boxes),
+        )
 
     def _by_image(self, rows: Tensor) -> Tensor:
         """[Q, H, N] -> [I, seats H, N], padded with zeros. One batched product then needs no grid's copy."""
@@ -134,6 +162,7 @@ class Memory(nn.Module):
     sequential = False  # true if a batch is a sequence in time: one device, no grouping by image
     max_writes: int | None = None  # the most examples that one step may write
     stores_examples = False  # true if it implements the methods from `encode` on, and so can be taught
+    has_frozen_keys = False  # true if `encode` takes the frozen networks' mean word and mean region instead
 
     def __init__(self, query_width: int) -> None:
         super().__init__()

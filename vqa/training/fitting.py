@@ -25,7 +25,7 @@ from vqa.training.progress import say_needs
 from vqa.training.resuming import ResumedRun, clear_earlier_run
 from vqa.training.saving import Saver, validation_accuracy
 from vqa.training.settings import TrainSettings
-from vqa.training.trainer import extract_as, make_trainer
+from vqa.training.trainer import auto_epochs, extract_as, make_trainer
 from vqa.training.transfer import load_matching
 
 log = logging.getLogger(__name__)
@@ -103,6 +103,8 @@ def set_up(
     model = construction.build_for(type(draft), settings.parts, training, data)
     if resumed:
         resumed.refuse_changes(model.config, saver.plan)
+    if settings.trainer["max_epochs"] == "auto":
+        trainer.fit_loop.max_epochs = auto_epochs(len(data.training_rows))
     if initial and settings.init_from:
         with damage_reported(settings.init_from):
             left = load_matching(model, initial)

@@ -21,6 +21,9 @@ from vqa.training.hardware import check_gpus, check_ranks
 from vqa.training.lightning_fixes import Quiet, SafeCheckpointIO, leave_signals_alone
 from vqa.training.progress import FirstLine, progress_callback
 
+FEWEST_EPOCHS = 6
+MOST_EPOCHS = 50
+
 
 def make_trainer(
     settings: Mapping[str, Any],
@@ -33,6 +36,8 @@ def make_trainer(
     options = dict(settings)
     callbacks = [Quiet(), FirstLine(), *callbacks]
     _refuse_unsupported(options)
+    if options["max_epochs"] == "auto":
+        options["max_epochs"] = FEWEST_EPOCHS  # until the data's size is known
     check_gpus(options["accelerator"])
     check_ranks(options, os.environ)
     if options["enable_progress_bar"]:
@@ -66,6 +71,11 @@ def make_trainer(
     if device.type == "cpu":
         reuse_freed_memory()
     return trainer
+
+
+def auto_epochs(questions: int) -> int:
+    """`max_epochs=auto`. The steps grow as the square root of the data: 26 epochs of 1,500, 10 of 10,000."""
+    return min(max(round(1000 / questions**0.5), FEWEST_EPOCHS), MOST_EPOCHS)
 
 
 def extract_as(trainer: Trainer, data: BaseDataModule) -> None:

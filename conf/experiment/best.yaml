@@ -1,0 +1,13 @@
+# @package _global_
+# The most accurate recipe found for a few thousand questions. It is the same for any data=.
+defaults:
+  - override /model: ensemble
+
+answers: 5000
+
+regularization:
+  region_dropout: 0.6
+
+trainer:
+  max_epochs: auto
+  limit_val_batches: 0 # a small validation split picks a worse epoch than the last; it only calibrates

@@ -1,0 +1,26 @@
+# @package _global_
+# Chosen by cross-validation on VGG-16's grids. It then trains on all the training pictures, as the paper does.
+data:
+  train_on: train+val
+
+sizes:
+  embedding: 128
+  hidden: 256
+  filters: [64, 96, 96]
+  attention: 64
+
+encoder:
+  dropout: 0.4
+
+regularization:
+  region_dropout: 0.75
+  channel_dropout: 0.5
+  label_smoothing: 0.1
+
+optim:
+  lr: 4e-3
+  embedding_lr: 1e-2
+  weight_decay: 0.2
+
+trainer:
+  max_epochs: 20
