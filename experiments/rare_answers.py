@@ -1,71 +1,98 @@
-"""Two ways to trade common answers for rare ones: the memory's votes, and a penalty on frequency."""
+"""Does `memory=balanced` get more rare answers than a penalty on frequency does at the same accuracy?
+
+That memory plays no part in training. So it is given to classifiers that other tables have trained, and both
+sides of a comparison have the same weights.
+"""
 
 import argparse
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from tabulate import tabulate
+import torch
+from torch import Tensor
 
-from experiments.reproduce import SWEEPS, TABLES
-from experiments.rescoring import Setting, checkpoints, rescore, show
-from vqa.models import Recall
+from experiments.reproduce import SWEEPS
+from experiments.rescoring import Rescored, checkpoints, data_for, publish, rescore, show, stacked
+from vqa.batching.batch import Batch
+from vqa.building import settings_of
+from vqa.datamodules.base import TEXT_MODEL, BaseDataModule
+from vqa.features.text_model import TextModel
+from vqa.models import Model
+from vqa.models.balanced import BalancedMemory
 from vqa.reporting.sweep.intervals import mean_interval
 
-CURVES = {
-    "Votes": [(weight, 0.0) for weight in (0.0, 0.1, 0.3, 0.5, 0.7)],
-    "Frequency penalty (the control)": [(0.0, penalty) for penalty in (0.0, 0.1, 0.25, 0.5, 0.75)],
-    "Both": [(0.3, penalty) for penalty in (0.0, 0.1, 0.25, 0.5, 0.75)],
-}
-POINTS = list(dict.fromkeys(point for curve in CURVES.values() for point in curve))
+CLASSIFIERS = {"memvqa": "none", "recall": "exemplar"}  # each model, and the memory that its runs had
+PENALTIES = [step / 20 for step in range(21)]
+HEADERS = ["Data", "Model", "Rare questions", "Weight", "Accuracy", "Rare", "Control's penalty"]
+HEADERS += ["Accuracy less the control's", "Rare less the control's"]
+INTRO = """`memory=balanced` on the test split, over seeds 0 to 2. The control has, of the penalties that are at
+least as accurate on this very split, the best on rare answers; if none is as accurate, the most accurate."""
+
+
+def with_balanced_memory(checkpoint: Path, split: str, weights: list[float]) -> Rescored:
+    model: Any = Model.load_from_checkpoint(checkpoint)
+    model.prior_penalty = 0.0
+    model.memory = BalancedMemory(query_width=0)
+    model.config.parts["memory"] = settings_of(BalancedMemory)
+    cache_dir = BaseDataModule(dataset=model.config.data).cache_dir
+    model.config.text_model = model.config.text_model or TextModel(TEXT_MODEL).describe(cache_dir)
+    data = data_for(model, "train", split)
+    with torch.no_grad():
+        model.before_scoring(data.in_order("train"))
+
+    def ways(batch: Batch) -> dict[Any, Tensor]:
+        output = model(batch)
+        log_p = output.logits.log_softmax(-1)
+        found: dict[Any, Tensor] = {("penalty", size): log_p - size * model.log_counts for size in PENALTIES}
+        for weight in weights:
+            model.memory.weight = weight
+            found["memory", weight] = model.predict(batch, output).answers
+        return found
+
+    return rescore(model, data, split, ways)
+
+
+def against_the_control(runs: list[Rescored], weight: float) -> list[str]:
+    memory = stacked(runs, ("memory", weight))
+    controls = {size: stacked(runs, ("penalty", size)) for size in PENALTIES}
+    rare = runs[0].is_rare
+    images = runs[0].images
+    floor = min(memory.mean(), max(scores.mean() for scores in controls.values()))
+    as_accurate = [size for size, scores in controls.items() if scores.mean() >= floor]
+    size = max(as_accurate, key=lambda size: controls[size][:, rare].mean())
+    gain = memory - controls[size]
+    figures = [f"{rare.sum():,}", str(weight), f"{memory.mean():.1f}", f"{memory[:, rare].mean():.1f}"]
+    gains = [mean_interval(gain, images), mean_interval(gain[:, rare], images[rare])]
+    return [*figures, str(size), *map(show, gains)]
+
+
+def pooled(folds: list[Rescored]) -> Rescored:
+    """The folds' validation questions as one split."""
+    return Rescored(
+        {way: np.concatenate([fold.scores[way] for fold in folds]) for way in folds[0].scores},
+        np.concatenate([fold.truths for fold in folds]),
+        np.concatenate([fold.images * len(folds) + number for number, fold in enumerate(folds)]),
+        np.concatenate([fold.is_rare for fold in folds]),
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--split", default="val")
-    split = parser.parse_args().split
-    settings: list[Setting] = [
-        {"memory.weight": weight, "prior_penalty": penalty} for weight, penalty in POINTS
-    ]
-    seeds = []
-    for path in checkpoints(SWEEPS / "recall", memory="exemplar"):
-        model = Recall.load_from_checkpoint(path)
-        right, truths, images = rescore(model, split, settings)
-        seeds.append(right)
-    counts = np.append(model.vocabulary.counts, 0)[model.vocabulary.answer_ids(truths)]
-    scores, rare = np.stack(seeds, 1), (counts >= 1) & (counts <= 20)  # [settings, seeds, questions]
-
+    parser.add_argument("--weights", type=float, nargs="+", default=[BalancedMemory(query_width=0).weight])
+    parser.add_argument("--tables", nargs="+", default=["daquar", "vqa_med", "vqa_med_folds"])
+    options = parser.parse_args()
     rows = []
-    for point, own in zip(POINTS, scores, strict=True):
-        row = list(map(str, point))
-        for chosen in (np.ones_like(rare), rare):
-            # The settings share their trained weights, so the difference is paired by seed as well.
-            gain = mean_interval((own - scores[0])[:, chosen], images[chosen])
-            row += [show(mean_interval(own[:, chosen], images[chosen])), show(gain, signed=True)]
-        rows.append(row)
-    headers = ["memory.weight", "model.prior_penalty", "Accuracy", "Gain", "Rare answers", "Gain"]
-    table = tabulate(rows, headers, "github", disable_numparse=True)
-    print(table)
-    if split == "test":
-        intro = f"`model=recall` on DAQUAR-ALL's test split, {rare.sum():,} of whose questions are rare: "
-        intro += f"{len(seeds)} seeds, 95% intervals."
-        text = f"# Votes and the penalty\n\n{intro}\n\n{table}\n\n![The trade-offs](rare_answers.png)\n"
-        (TABLES / "rare_answers.md").write_text(text, encoding="utf-8")
-        _plot(dict(zip(POINTS, scores, strict=True)), rare)
-
-
-def _plot(scores: dict[tuple[float, float], np.ndarray], rare: np.ndarray) -> None:
-    figure = Figure(figsize=(6, 4), layout="constrained")
-    axes = figure.subplots()
-    for (name, curve), marker in zip(CURVES.items(), "os^", strict=True):
-        axes.plot(
-            [scores[p].mean() for p in curve],
-            [scores[p][:, rare].mean() for p in curve],
-            marker=marker,
-            label=name,
-        )
-    axes.set(xlabel="Accuracy, all questions (%)", ylabel="Accuracy, answers seen 1-20 times (%)")
-    axes.legend()
-    figure.savefig(TABLES / "rare_answers.png", dpi=100)
+    for table in options.tables:
+        has_folds = table.endswith("_folds")
+        split = "val" if has_folds else options.split
+        for name, memory in CLASSIFIERS.items():
+            paths = checkpoints(SWEEPS / table, model=name, memory=memory)
+            if runs := [with_balanced_memory(path, split, options.weights) for path in paths]:
+                runs = [pooled(runs)] if has_folds else runs
+                rows += [[table, name, *against_the_control(runs, weight)] for weight in options.weights]
+    publish("rare_answers", options.split, "Rare answers", INTRO, HEADERS, rows)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,33 @@
-"""Scoring a trained network under several answering settings, with one forward pass for all of them."""
+"""What the studies share: finding a sweep's checkpoints, and running one over a split in several ways."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from tabulate import tabulate
+from torch import Tensor
 
+from experiments.reproduce import TABLES
+from vqa.batching.batch import Batch
+from vqa.data.dataset import scoring_of
 from vqa.datamodules import BaseDataModule
-from vqa.models import Classifier
+from vqa.evaluation.scores import accuracies
+from vqa.models import Model
 from vqa.reporting.sweep.intervals import Estimate
 
-Setting = Mapping[str, float]  # such as {"memory.weight": 0.0}
+RARE = range(1, 21)  # times that training saw the answer
+
+
+@dataclass
+class Rescored:
+    scores: dict[Any, np.ndarray]  # for each way of answering, every question's score in percent
+    truths: np.ndarray
+    images: np.ndarray
+    is_rare: np.ndarray
 
 
 def checkpoints(sweep: Path, **choices: str) -> Iterator[Path]:
@@ -22,26 +38,49 @@ def checkpoints(sweep: Path, **choices: str) -> Iterator[Path]:
             yield path.parent / "checkpoints" / "best.ckpt"
 
 
-@torch.no_grad()
-def rescore(
-    model: Classifier, split: str, settings: list[Setting]
-) -> tuple[np.ndarray, list[str], np.ndarray]:
-    """Whether each answer is right, [settings, questions]; then each question's true answer and picture."""
+def data_for(model: Model, *splits: str) -> BaseDataModule:
     data = BaseDataModule(model.config.data_dir, dataset=model.config.data)
     data.open_trained(model)
-    data.prepare_splits([split])
+    data.prepare_splits(list(dict.fromkeys(splits)))
     data.serve(model)
-    parsed = data.splits[split]
-    right = np.zeros((len(settings), len(parsed)))
+    return data
+
+
+@torch.no_grad()
+def rescore(
+    model: Model, data: BaseDataModule, split: str, ways: Callable[[Batch], Mapping[Any, Tensor]]
+) -> Rescored:
+    """`ways` gives a batch's scores over the answer table, [Q, answers], for each way of answering."""
+    examples = data.examples(split)
+    chosen: dict[Any, np.ndarray] = {}
     for batch in data.in_order(split):
-        output = model(batch)
-        for row, setting in zip(right, settings, strict=True):
-            for key, value in setting.items():
-                owner, _, name = key.rpartition(".")
-                setattr(model.get_submodule(owner), name, value)
-            row[batch.slice.rows] = model.predict(batch, output).answers.argmax(-1) == batch.labels
-    return right * 100, [parsed.answers[label] for label in parsed.label], parsed.image
+        for way, scores in ways(model.with_grids(batch)).items():
+            chosen.setdefault(way, np.zeros(len(examples), int))[batch.slice.rows] = scores.argmax(-1)
+    vocabulary = model.vocabulary
+    scoring = scoring_of(data.dataset)
+    right = {
+        way: 100 * np.array(accuracies(scoring, "open_ended", [vocabulary.answers[i] for i in ids], examples))
+        for way, ids in chosen.items()
+    }
+    truths = [str(example.answer) for example in examples]
+    counts = np.append(vocabulary.counts, 0)[vocabulary.answer_ids(truths)]
+    return Rescored(right, np.array(truths), data.splits[split].image, np.isin(counts, RARE))
 
 
-def show(estimate: Estimate, signed: bool = False) -> str:
-    return f"{estimate.value:{'+' * signed}.1f} ± {estimate.margin or 0:.1f}"
+def stacked(seeds: list[Rescored], way: Any) -> np.ndarray:
+    """[seeds, questions]"""
+    return np.stack([seed.scores[way] for seed in seeds])
+
+
+def show(estimate: Estimate) -> str:
+    return f"{estimate.value:+.1f} ± {estimate.margin or 0:.1f}"
+
+
+def publish(name: str, split: str, title: str, intro: str, headers: list[str], rows: list[list[str]]) -> None:
+    """Prints the table. That of the test split is also a page of the manual."""
+    table = tabulate(rows, headers, "github", disable_numparse=True)
+    print(table)
+    if split == "test":
+        method = f"`python -m experiments.{name} --split test`; ± is half of a 95% interval."
+        text = f"# {title}\n\n{intro}\n{method}\n\n{table}\n"
+        (TABLES / f"{name}.md").write_text(text, encoding="utf-8")

@@ -1,0 +1,3 @@
+# @package _global_
+regularization:
+  region_dropout: 0.6
