@@ -34,6 +34,8 @@ def settings(group, name, **changes):
     """A config file's keys, at the small sizes."""
     keys = yaml.safe_load((CONFIG_DIR / group / f"{name}.yaml").read_text(encoding="utf-8"))
     keys = keys.get("model", keys)
+    if name == "ensemble":
+        keys = settings(group, "recall") | keys
     sized = {f"${{sizes.{key}}}": size for key, size in SIZES.items()}
     return {key: sized.get(str(value), value) for key, value in keys.items()} | changes
 
@@ -59,12 +61,21 @@ class RandomGrids(Input):
 
 
 class RandomWordStates(Input):
+    width = TEXT_WIDTH
+
     def __init__(self, split):
         self.split = split
 
     def collate(self, split, rows):
         places, _ = self.split.tokens.positions(rows)
-        return random(len(self.split.words), TEXT_WIDTH, seed=2)[self.split.tokens.values[places]]
+        return random(len(self.split.words), self.width, seed=2)[self.split.tokens.values[places]]
+
+
+class RandomWordCaptions(RandomWordStates):
+    width = CHANNELS
+
+    def mean(self, split):
+        return torch.zeros(CHANNELS)
 
 
 class RandomAnswerEmbeddings(Input):
@@ -107,14 +118,15 @@ def make(model, encoder, attention, memory, examples=EXAMPLES, ragged=False, **c
     inputs = {
         "grids": RandomGrids(split, ragged),
         "word_states": RandomWordStates(split),
+        "word_captions": RandomWordCaptions(split),
         "answer_embeddings": RandomAnswerEmbeddings(split),
         "picture_ids": PictureNumbers(split),
     }
     declared = {item.name: inputs[item.name] for item in built.inputs(parts)}
     collator = Collator("train", split, vocabulary, declared, soft_targets=True)
     built.initialize(collator)
-    if model == "recall":
-        torch.nn.init.normal_(built.gates.weight, std=0.1)
+    for member in getattr(built, "members", []):
+        torch.nn.init.normal_(member.gates.weight, std=0.1)
 
     def batch(rows=None):
         return collator[RankSlice.whole(np.arange(len(examples)) if rows is None else np.array(rows))]

@@ -6,6 +6,7 @@ import torch
 
 from tests.models.building import CHANNELS, EXAMPLES, TEXT_WIDTH, make, random
 from vqa.data.example import Example
+from vqa.models.balanced import BalancedMemory
 from vqa.models.exemplar import ExemplarMemory
 from vqa.nn.parts import Examples
 
@@ -251,3 +252,28 @@ def test_exemplars_vote_by_their_formula():
             expected[labels[i]] += 0.3 * share
         expected[labels[6]] += 0.15 * ((1 - s[nearest[0]]) / (1 - s[6])) ** 4
         np.testing.assert_allclose(array(votes.probabilities[n - 7]), expected / expected.sum(), atol=1e-3)
+
+
+def test_the_balanced_memory_follows_its_formula(monkeypatch):
+    monkeypatch.setattr("vqa.models.exemplar.SEARCH_CHUNK", 4)
+    memory = BalancedMemory(4, temperature=0.5, weight=0.7).double()
+    features = [random(11, width, seed=width).double() for width in (4, 5)]  # 9 trained, 2 asked
+    encoded = memory.encode(features)
+    labels = torch.tensor([0, 0, 0, 0, 0, 1, 1, 2, 3])
+    pictures = torch.tensor([0, 1, 2, 3, 4, 0, 5, 6, 0, 0, 9])
+    memory.refresh(Examples(encoded[:9], labels, pictures[:9], [("", "")] * 9))
+    classifier = random(2, 4, seed=0).double().softmax(-1)
+    votes = memory.vote(encoded[9:], pictures[9:], classifier)
+
+    parts = []
+    for part in map(array, features):
+        variances, axes = np.linalg.eigh(np.cov(part[:9].T, bias=True))
+        parts.append((part - part[:9].mean(0)) @ axes / (variances + variances.mean() / 10) ** 0.25)
+    for n in (9, 10):
+        kernel = np.exp([np.mean([cosine(part[n], part[i]) for part in parts]) / 0.5 for i in range(9)])
+        others = [(labels == answer) & (pictures[:9] != pictures[n]) for answer in range(4)]
+        logs = {answer: np.log(kernel[rows].mean()) for answer, rows in enumerate(others) if rows.any()}
+        p = array(classifier[n - 9])
+        typical = np.average(list(logs.values()), weights=p[list(logs)])
+        expected = p * np.exp([0.7 * logs.get(answer, typical) for answer in range(4)])
+        np.testing.assert_allclose(array(votes.probabilities[n - 9]), expected / expected.sum(), atol=1e-3)

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from tests.models.building import EXAMPLES, make
 from vqa.data.example import Example
 from vqa.models.lrua import LRUAMemory
+from vqa.models.optimization import Regularization
 from vqa.nn.parts import Examples, Memory
 
 MODELS = [
@@ -23,6 +25,8 @@ MODELS = [
     "memvqa pretrained coattention none",
     "recall pretrained dot exemplar",
     "recall lstm coattention lrua",
+    "memvqa bilstm coattention balanced",
+    "ensemble pretrained dot balanced",
 ]
 
 
@@ -73,7 +77,9 @@ def test_every_parameter_gets_a_gradient(name):
     assert idle == []
 
 
-@pytest.mark.parametrize("name", ["san cnn stacked none", "recall pretrained dot none"])
+@pytest.mark.parametrize(
+    "name", ["san cnn stacked none", "recall pretrained dot none", "ensemble lstm dot none"]
+)
 @torch.no_grad()
 def test_a_candidates_position_never_decides(name):
     random = np.random.default_rng(0)
@@ -99,6 +105,56 @@ def test_soft_targets_are_the_shares_of_the_answers_in_the_classifier():
     output = model(batch)
     cup, red = output.logits.log_softmax(-1)[0, model.vocabulary.answer_ids(["cup", "red"])]
     torch.testing.assert_close(model.output_loss(batch, output)[0], -(5 * cup + 3 * red) / 8)
+
+
+def test_label_smoothing_is_torchs():
+    model, batches = make("san", "cnn", "stacked", "none")
+    model.training_config = replace(model.training_config, regularization=Regularization(label_smoothing=0.2))
+    batch = batches()
+    output = model(batch)
+    expected = F.cross_entropy(output.logits, batch.labels, label_smoothing=0.2, reduction="none")
+    torch.testing.assert_close(model.output_loss(batch, output), expected)
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+def test_dropped_regions_are_real_keep_their_place_and_return_for_answering(ragged):
+    model, batches = make("recall", "pretrained", "dot", "none", ragged=ragged)
+    batch = batches()
+    whole = model.eval().regions(batch)
+    rates = Regularization(region_dropout=0.5, channel_dropout=0.5)
+    model.training_config = replace(model.training_config, regularization=rates)
+    assert torch.equal(model.regions(batch).values, whole.values)
+
+    some = model.train().regions(batch)
+    zeroed = (some.values == 0).all(1, keepdim=True)  # a channel goes from all of a picture's regions
+    assert 0 < zeroed.sum() < zeroed.numel()
+    distances, places = torch.cdist(some.values, 2 * whole.values * ~zeroed).min(-1)
+    assert distances.max() < 1e-6
+    assert [len(set(row)) for row in places.tolist()] == [3, 3, 3]
+    if ragged:
+        assert torch.equal(some.mask, whole.mask.gather(1, places))
+        assert some.mask.sum(1).tolist() == [3, 2, 3]
+    else:
+        torch.testing.assert_close(some.boxes[..., :2], torch.stack([places % 3 / 3, places // 3 / 2], -1))
+
+
+def test_an_ensembles_members_differ_and_none_learns_from_anothers_mistakes():
+    def first_members_gradient():
+        model.zero_grad()
+        model.loss(batch).sum().backward()
+        return model.head[1].weight.grad.clone()
+
+    model, batches = make("ensemble", "lstm", "dot", "none")
+    batch = batches()
+    first, second = (dict(member.named_parameters()) for member in model.members[:2])
+    assert not any(torch.equal(first[name], second[name]) for name in second if name.endswith("weight"))
+    assert len(model.parameter_groups()["embedding"]) == len(model.rows_by_text()) - 1 == 3
+
+    gradient = first_members_gradient()
+    logits = model(batch).logits
+    torch.nn.init.normal_(model.others[0].head[1].weight)
+    torch.testing.assert_close(first_members_gradient(), gradient)
+    assert not torch.allclose(model(batch).logits, logits)
 
 
 def recall_of_last_step(memory):

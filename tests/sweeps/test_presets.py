@@ -51,13 +51,13 @@ def test_the_presets_compose_and_cover_every_published_figure():
     } == set(JOBS)
     assert {preset: expand(preset)[0] for preset in JOBS} == JOBS
     rows = [settings for preset in JOBS for settings in expand(preset)[1]]
-    assert all(settings["data.train_on"] == "train" for settings in rows)
+    assert all((row["data.train_on"] == "train") == ("daquar" not in row["data"]) for row in rows)
     # One checkpoint gives both forms of the task.
     rows += [settings | {"data.task": "multiple_choice"} for settings in rows]
     for figure in published_figures():
         assert any(figure.describes(row) and figure.same_backbone(row) for row in rows), figure
 
-    assert expand("san_table1")[1][0]["sizes.filters"] == [128, 256, 256]
+    assert expand("san_table3")[1][0]["sizes.filters"] == [128, 256, 256]
     assert expand("san_table6")[1][0]["sizes.filters"] == [256, 512, 512]
 
 

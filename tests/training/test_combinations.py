@@ -16,6 +16,7 @@ COMBINATIONS = [
     "model=blind",
     "model=blind memory=exemplar",
     "model=guess",
+    "model=ensemble regularization.region_dropout=0.5",
     "model=recall",
     "model=recall encoder=lstm attention=stacked memory=lrua",
     "model=san encoder=pretrained",

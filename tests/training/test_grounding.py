@@ -42,9 +42,12 @@ def test_a_region_is_what_the_pooling_head_makes_of_that_patch_alone(siglip):
     torch.testing.assert_close(grid.values[0].float(), tower.head(patches[:, None]), atol=5e-3, rtol=5e-3)
 
 
-def test_it_answers_as_evaluation_does_and_scores_a_taught_answer_by_its_text(siglip, shapes, tmp_path):
+@pytest.mark.parametrize("choice", ["model=recall", "experiment=best"])
+def test_it_answers_as_evaluation_does_and_scores_a_taught_answer_by_its_text(
+    choice, siglip, shapes, tmp_path
+):
     backbone = ["backbone=siglip_base", f"backbone.weights={siglip}", "backbone.layer=null"]
-    run = train(tmp_path / "run", *shapes, "model=recall", *backbone, "batch_size=8")
+    run = train(tmp_path / "run", *shapes, choice, *backbone, "batch_size=8")
     answerer, pictures = Answerer.load(run / "checkpoints" / "best.ckpt"), Path(shapes[-1].partition("=")[2])
     for row in predictions(run)[:6]:
         result = answerer.ask(pictures / row["image"], row["question"])
@@ -54,8 +57,14 @@ def test_it_answers_as_evaluation_does_and_scores_a_taught_answer_by_its_text(si
         )
 
     answerer.teach(pictures / "test0.png", QUESTION, "crimson")
-    answerer.save(tmp_path / "taught.ckpt")
-    model = Recall.load_from_checkpoint(tmp_path / "taught.ckpt")
+    answerer.save_pretrained(tmp_path / "taught")
+    assert (
+        Answerer.load(tmp_path / "taught", backbone_weights=siglip)
+        .ask(pictures / "test0.png", QUESTION)
+        .answer
+        == "crimson"
+    )
+    model = Recall.load_from_checkpoint(tmp_path / "taught")
     assert len(model.caption_embeddings) == len(model.answer_embeddings) == model.vocabulary.classes + 1
     assert model.softmax(torch.zeros(1, len(model.answer_embeddings)))[0, -1] > 0
 

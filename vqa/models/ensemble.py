@@ -43,10 +43,11 @@ class WordGrounding(nn.Module):
         weights = masked_softmax(self.select(question.words).mT, question.mask[:, None])  # [Q, PHRASES, T]
         matches = regions.dot(weights @ captions, regions.values)  # [Q, PHRASES, R]
         where = regions.softmax(SHARPNESS * matches)
+        everywhere = regions.softmax(torch.zeros_like(matches))
         positions = position_codes(regions, self.merge.weight).expand(len(regions.values), -1, -1)
         found = [
-            matches.mean(-1, keepdim=True),
-            matches.relu().mean(-1, keepdim=True),
+            (everywhere * matches).sum(-1, keepdim=True),
+            (everywhere * matches.relu()).sum(-1, keepdim=True),
             (where * matches).sum(-1, keepdim=True) / SHARPNESS,
             regions.pool(where, positions),
         ]

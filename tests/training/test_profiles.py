@@ -1,0 +1,74 @@
+"""The defaults for small and for large data sets, and runs from before there was a choice."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests import support
+from tests.training.test_python import composed
+from vqa.cli.continuing import with_earlier_settings
+from vqa.training.trainer import auto_epochs
+
+FIRST_RELEASE = Path(__file__).parents[1] / "release1" / "stored"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "backbone", "hidden"),
+    [
+        ("model=memvqa data=vqa answers=3000", "resnet50", 512),
+        ("model=memvqa data=daquar", "siglip_base", 192),
+        ("model=memvqa data=daquar profile=paper", "resnet50", 512),
+        ("model=san data=custom backbone=vgg16", "vgg16", 256),
+    ],
+)
+def test_the_data_chooses_the_profile_and_the_command_line_wins(overrides, backbone, hidden):
+    config = composed(*overrides.split())
+    assert (config.backbone.name, config.sizes.hidden) == (backbone, hidden)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "added"),
+    [
+        ("-m data=custom seed=0,1", ["profile=paper"]),
+        ("-m data=custom seed=0,1 profile=small_data", []),
+        ("-m data=daquar seed=0,1", []),
+        ("data=custom", []),
+        ("data=custom resume=true hydra.run.dir=old", ["profile=paper"]),
+        ("data=custom resume=true hydra.run.dir=new", []),
+    ],
+)
+def test_only_what_continues_a_first_release_run_gets_its_defaults(arguments, added, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("old", "multirun/data-custom/job"):
+        Path(folder).mkdir(parents=True)
+        shutil.copy(FIRST_RELEASE / "stopped" / "memvqa" / "run.json", folder)
+    assert with_earlier_settings(arguments.split()) == added + arguments.split()
+
+
+def test_fewer_questions_get_more_epochs_and_fewer_steps():
+    assert [auto_epochs(count) for count in (10, 1_500, 10_000, 600_000)] == [50, 26, 10, 6]
+
+
+@pytest.mark.slow
+def test_the_small_data_recipe_resumes_exactly_for_its_automatic_epochs(shapes, tmp_path, monkeypatch):
+    monkeypatch.setattr("vqa.training.trainer.MOST_EPOCHS", 3)
+    options = [
+        *shapes,
+        "profile=small_data",
+        "trainer.max_epochs=auto",
+        "optim.schedule=constant",
+        "optim.warmup=0",
+    ]
+    whole = support.train(
+        tmp_path / "whole", *options, "memory=balanced", f"text_model={FIRST_RELEASE / 'text'}"
+    )
+    stored = json.loads((whole / "run.json").read_bytes())["overrides"]
+    support.train(tmp_path / "parts", *stored, "trainer.max_epochs=1")
+    parts = support.train(tmp_path / "parts", *stored, "resume=true")
+    ours, theirs = (torch.load(run / "checkpoints" / "last.ckpt") for run in (parts, whole))
+    assert ours["global_step"] == theirs["global_step"] == 3
+    for key in ("head.1.weight", "memory.keys"):
+        assert torch.equal(ours["state_dict"][key], theirs["state_dict"][key])
