@@ -369,7 +369,7 @@ class Model(LightningModule):
 
     def from_all_ranks(self, items: list[Any]) -> list[Any]:
         """Every rank's items, on every rank."""
-        if self.trainer.world_size == 1:
+        if self._trainer is None or self.trainer.world_size == 1:
             return items
         gathered: list[Any] = [None] * self.trainer.world_size
         torch.distributed.all_gather_object(gathered, items)
