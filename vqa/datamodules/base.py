@@ -104,7 +104,7 @@ class BaseDataModule(LightningDataModule):
         self.data_dir = Path(data_dir or os.environ.get("VQA_DATA_DIR", "data")).expanduser().absolute()
         cache_dir = cache_dir or os.environ.get("VQA_CACHE_DIR") or platformdirs.user_cache_dir("vqa")
         self.cache_dir = Path(cache_dir).expanduser()
-        self.backbone = backbone
+        self.backbone = {"name": backbone} if isinstance(backbone, str | PathLike) else backbone or {}
         self.text_model = str(text_model)
         self.download = download
         self.skip_bad_images = skip_bad_images
@@ -136,11 +136,12 @@ class BaseDataModule(LightningDataModule):
     def fit_splits(self) -> list[str]:
         return ["train", "val"] if "val" in self.dataset.splits else ["train"]
 
-    def open_new(self, inputs: Sequence[Input], default_backbone: str, stored: ModelConfig | None) -> None:
-        """Opens a new model's inputs, on this module's networks. `stored` is the run that it resumes."""
+    def open_new(
+        self, inputs: Sequence[Input], backbone: Mapping[str, Any], stored: ModelConfig | None
+    ) -> None:
+        """Opens a new model's inputs, on networks of these keys. `stored` is the run that it resumes."""
         needed = {item.network for item in inputs}
-        backbone = self.backbone or default_backbone
-        keys = dict(backbone) if isinstance(backbone, Mapping) else {"name": backbone}
+        keys = dict(backbone)
         if stored and stored.backbone and keys.get("precision", "auto") == "auto":
             keys["precision"] = stored.backbone.get("precision", "auto")
         networks = FrozenNetworks.named(

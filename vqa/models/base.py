@@ -47,6 +47,7 @@ class Model(LightningModule):
     default_backbone = "resnet50"
     training_config = TrainingConfig()  # the class's defaults; a run sets its own
     can_learn = False  # whether it implements `teach` and `forget`
+    zero_shot_keys: ClassVar[dict[str, Any]] = {}  # its keys for `trainer.max_epochs=0`, if it allows that
 
     def __init__(self, config: ModelConfig | None = None) -> None:
         super().__init__()
@@ -64,6 +65,11 @@ class Model(LightningModule):
     def inputs(cls, parts: Parts) -> list[Input]:
         """What it needs in `batch.inputs`, given its settings. `parts["model"]` has its own keys."""
         return []
+
+    @classmethod
+    def backbone_keys(cls, parts: Parts, asked: Mapping[str, Any]) -> dict[str, Any]:
+        """The keys of `backbone.*` for a new model, given those that were asked for, if any."""
+        return dict(asked) or {"name": cls.default_backbone}
 
     def initialize(self, train: Collator) -> None:
         """Takes what it needs of the training split, before the first step."""

@@ -60,7 +60,7 @@ def open_for(cls: type[M], parts: Parts, data: BaseDataModule, resumed: ModelCon
     So settings that make no model are refused before anything is fetched or extracted.
     """
     _refuse_impossible_settings(cls, parts)
-    data.open_new(cls.inputs(parts), cls.default_backbone, resumed)
+    data.open_new(cls.inputs(parts), cls.backbone_keys(parts, data.backbone), resumed)
     try:
         return _build(cls, data.model_config(parts, Vocabulary.example(words=1, answers=1)))
     except (TypeError, ValueError, RuntimeError) as error:

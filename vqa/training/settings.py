@@ -36,7 +36,6 @@ class TrainSettings(DataSettings):
     backbone: Keys
     text_model: str
     model: Keys
-    attention: Keys
     memory: Keys
     questions_per_image: Positive | None
     save_every: Positive
@@ -44,6 +43,7 @@ class TrainSettings(DataSettings):
     init_from: Path | None
     training: Keys  # the keys of `TrainingConfig`, which is checked once torch is imported
     encoder: Keys = field(default_factory=dict)  # `guess` has none
+    attention: Keys = field(default_factory=dict)  # nor has `vlm`
 
     @property
     def parts(self) -> dict[str, Keys]:
