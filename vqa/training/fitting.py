@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -86,9 +86,7 @@ def set_up(
     cpu_bf16 = resumed is None or resumed.cpu_bf16
     trainer = make_trainer(settings.trainer, folder, [saver, *callbacks], loggers, cpu_bf16)
     if 0 in (trainer.max_epochs, trainer.max_steps, trainer.limit_train_batches):
-        raise VQAError(
-            "These trainer settings leave no step to train. To score a checkpoint, use evaluate.py."
-        )
+        settings = _zero_shot(settings)
     initial = read_checkpoint(settings.init_from.expanduser()) if settings.init_from and not resumed else None
 
     data, draft = open_model(settings, trainer, resumed)
@@ -137,6 +135,16 @@ def open_model(
     return data, construction.open_for(cls, settings.parts, data, stored)
 
 
+def _zero_shot(settings: TrainSettings) -> TrainSettings:
+    """The settings under which the model has no weights, so that it is only scored and calibrated."""
+    keys = find_class("model", settings.model, Model, trust=True).zero_shot_keys
+    if not keys:
+        raise VQAError(
+            "These trainer settings leave no step to train. To score a checkpoint, use evaluate.py."
+        )
+    return replace(settings, model=settings.model | keys)
+
+
 def _plan(settings: TrainSettings, training: TrainingConfig) -> dict[str, Any]:
     return {
         "seed": training.seed,
@@ -160,7 +168,7 @@ def _fit(setup: TrainingSetup, settings: TrainSettings, folder: Path) -> float:
         saver.best_accuracy = _validate(resumed.best, setup.data, make_trainer(settings.trainer, folder))
     setup.trainer.fit(setup.model, setup.data, ckpt_path=resumed.path if resumed else None, weights_only=True)
     setup.trainer.strategy.barrier()  # where srun started the ranks, the first may still be saving
-    return read_checkpoint(saver.last)["run"]["seconds"] if saver.last.exists() else 0.0
+    return saver.saved_seconds()
 
 
 def _score_best(setup: TrainingSetup, settings: TrainSettings, folder: Path) -> dict[str, Any]:

@@ -83,6 +83,12 @@ class Saver(Callback):
     def on_load_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
         self._earlier_seconds = checkpoint["run"]["seconds"]
 
+    def saved_seconds(self) -> float:
+        """Of training, as last.ckpt has them. Spawned ranks leave them nowhere else; no tensor is read."""
+        if not self.last.exists():
+            return 0.0
+        return torch.load(self.last, map_location="meta", weights_only=True)["run"]["seconds"]
+
     def _save_best(self, trainer: Trainer, model: Any) -> None:
         _require_finite(trainer, model)
         if trainer.is_global_zero:
