@@ -1,7 +1,7 @@
 """A checkpoint, a picture and a question give an answer."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
@@ -126,6 +126,11 @@ class Answerer:
     def vocabulary(self) -> Vocabulary:
         """The words of training, and the answers of training and of teaching."""
         return self._model.vocabulary
+
+    @property
+    def possible_answers(self) -> Collection[str] | None:
+        """All that its classifier can give. None if it writes free text."""
+        return self._model.possible_answers
 
     def teach(self, image: ImageSource, question: str, answer: str) -> None:
         """Stores an example, with no gradient step. It replaces one taught for this picture and question."""

@@ -75,7 +75,8 @@ class ServedModel:
             # Only a memory of examples can give an answer beyond the classifier's classes.
             learned = range(len(vocabulary.answers) if self._answerer.can_learn else vocabulary.classes)
         notes = []
-        if unknown := [choice for choice, i in zip(choices, ids.tolist(), strict=True) if i not in learned]:
+        unknown = [choice for choice, i in zip(choices, ids.tolist(), strict=True) if i not in learned]
+        if unknown and self._answerer.possible_answers is not None:
             listed = ", ".join(f"“{choice}”" for choice in dict.fromkeys(unknown))
             notes.append(f"The model never learned {listed} as an answer.")
         offered = {answer_key(choice, vocabulary.scoring) for choice in choices}
