@@ -14,6 +14,7 @@ from vqa.features.backbone import Backbone
 from vqa.features.captions import TextTower
 from vqa.features.importing.imported import import_features
 from vqa.features.text_model import TextModel
+from vqa.features.vlm import VLM, VLMBackbone
 
 Description = dict[str, Any]
 
@@ -33,7 +34,8 @@ class FrozenNetworks:
     def named(
         cls, backbone_keys: Mapping[str, Any] | None, text_model: str | None, cache_dir: Path
     ) -> "FrozenNetworks":
-        backbone = Backbone(**backbone_keys) if backbone_keys else None
+        kind = VLMBackbone if backbone_keys and backbone_keys.get("name") == VLM else Backbone
+        backbone = kind(**backbone_keys) if backbone_keys else None
         if backbone and backbone.needs_images:
             backbone.recall(cache_dir)
         elif backbone:
@@ -54,7 +56,8 @@ class FrozenNetworks:
         if text and text_weights:
             text = text | {"name": str(text_weights), "commit": None}
         weights = str(backbone_weights) if backbone_weights else None
-        return cls(Backbone.from_description(backbone, weights) if backbone else None, text, cache_dir)
+        kind = VLMBackbone if backbone and backbone.get("library") == VLM else Backbone
+        return cls(kind.from_description(backbone, weights) if backbone else None, text, cache_dir)
 
     @cached_property
     def text_model(self) -> TextModel:

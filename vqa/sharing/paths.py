@@ -6,7 +6,8 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from vqa.errors import VQAError
-from vqa.features import specs
+from vqa.features import specs, vlm
+from vqa.features.backbone import Backbone
 from vqa.features.captions import has_text_tower
 from vqa.features.frozen import FrozenNetworks
 
@@ -28,11 +29,7 @@ def portable(
     shared["vqa"] |= {"vocabulary": header["vocabulary"], "data_dir": None}  # an answer may look like a path
     files: dict[str, Path | bytes] = {}
     if networks.backbone and _is_path(header["backbone"]["source"]):
-        weights = specs.described_weights(networks.backbone.describe())
-        name = f"backbone/{weights.name}"
-        files[name] = weights
-        if has_text_tower(header["backbone"]):
-            files |= _beside_weights(weights.parent, "backbone")
+        name, files = _backbone_files(networks.backbone)
         shared["vqa"]["backbone"]["source"] = _INSIDE + name
         if not header["backbone"]["name"].startswith(specs.HUB):
             shared["vqa"]["backbone"]["name"] = Path(header["backbone"]["name"]).name
@@ -51,6 +48,17 @@ def with_networks_in(folder: Path, header: dict[str, Any]) -> dict[str, Any]:
         if isinstance(place, str) and place.startswith(_INSIDE):
             header[network][key] = str(folder.absolute() / place)
     return header
+
+
+def _backbone_files(backbone: Backbone) -> tuple[str, dict[str, Path | bytes]]:
+    """Its source within the saved folder, and its files."""
+    if isinstance(backbone, vlm.VLMBackbone):
+        files = vlm.model_files(backbone.folder())
+        return "backbone", {f"backbone/{name}": file for name, file in files.items()}
+    weights = specs.described_weights(backbone.describe())
+    source = f"backbone/{weights.name}"
+    beside = _beside_weights(weights.parent, "backbone") if has_text_tower(backbone.describe()) else {}
+    return source, {source: weights, **beside}
 
 
 def _beside_weights(source: Path, network: str) -> dict[str, Path | bytes]:
