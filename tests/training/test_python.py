@@ -17,7 +17,7 @@ from vqa.building import settings_of, validated
 from vqa.cli.entry import CONFIG_DIR, plain_values
 from vqa.cli.train import train_settings
 from vqa.datamodules import CustomDataModule
-from vqa.models import SAN, Answer, Blind, Guess, MemVQA, Model, Recall
+from vqa.models import SAN, VLM, Answer, Blind, Guess, MemVQA, Model, Recall
 from vqa.models.construction import read_keys
 from vqa.models.optimization import TrainingConfig
 
@@ -109,7 +109,7 @@ def test_a_model_with_no_answer_table_trains_and_is_scored(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cls", [SAN, MemVQA, Recall, Blind, Guess])
+@pytest.mark.parametrize("cls", [SAN, MemVQA, Recall, Blind, Guess, VLM])
 def test_a_class_has_the_defaults_of_its_config_files(cls):
     settings = train_settings(composed(f"model={cls.__name__.lower()}", "data=cocoqa"))
     parts, training = read_keys(cls, {})
@@ -119,7 +119,7 @@ def test_a_class_has_the_defaults_of_its_config_files(cls):
         del parts["model"]
     for group, keys in parts.items():
         assert keys == {key: value for key, value in settings.parts[group].items() if key != "name"}
-    assert cls().has_weights == (cls is not Guess)  # as at a prompt, with no data
+    assert cls().has_weights == (cls not in (Guess, VLM))  # as at a prompt, with no data
 
 
 @pytest.mark.slow

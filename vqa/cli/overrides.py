@@ -11,7 +11,7 @@ from hydra.errors import OverrideParseException
 
 # Keys whose value is a path or a name: `007` is no number here, and `[a]` no list.
 _TEXT_KEY = re.compile(
-    r"data_dir|cache_dir|checkpoint|predictions|resume|init_from|text_model|backbone_weights"
+    r"data_dir|cache_dir|checkpoint|predictions|resume|init_from|text_model|backbone_weights|model\.pretrained"
     r"|hydra\.(run|sweep)\.dir|backbone\.(name|weights|file)|logger\.(project|entity|group)"
     r"|data\.(questions|images|train|val|test|sheet|separator|columns\.\w+|splits\.\w+|where\..+)"
 )

@@ -9,10 +9,12 @@ from vqa.models.guess import Guess
 from vqa.models.memvqa import MemVQA
 from vqa.models.recall import Recall
 from vqa.models.san import SAN, Blind
+from vqa.models.vlm import VLM
 from vqa.result import Answer
 
 __all__ = [
     "SAN",
+    "VLM",
     "Answer",
     "Batch",
     "Blind",
