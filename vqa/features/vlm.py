@@ -61,6 +61,13 @@ _PROBES = ("Is it red or blue?", "What is in the picture?")  # they differ from 
 class VLMBackbone(Backbone):
     """`weights` is a folder or a hub name. The description also has what the language model needs."""
 
+    def __init__(self, *arguments: Any, **keys: Any) -> None:
+        if keys.get("layer") is not None or keys.get("tune"):
+            raise VQAError(
+                "A vision-language model's tower runs whole and frozen: no backbone.layer or tune."
+            )
+        super().__init__(*arguments, **keys)
+
     def language_model(self) -> LanguageModel:
         model, processor = _open(self.folder())
         return LanguageModel(model, processor.tokenizer, ChatFormat(**self.describe()["chat"]))
@@ -87,20 +94,16 @@ class VLMBackbone(Backbone):
     def _note_path(self, cache_dir: Path) -> Path:
         paths = [] if specs.repository_of(self._source) else _matching(Path(self._source), _FILES)
         digests = [str(digest) for digest in digest_files(paths, cache_dir)] if paths else []
-        request = [VLM, self._source, self.size, self.layer, digests]
+        request = [VLM, self._source, self.size, digests]
         return cache_dir / "features" / "backbones" / f"{digest_value(request)}.json"
 
     def _load_named(self) -> GridNetwork:
-        if self.layer is not None:
-            raise VQAError(
-                "A vision-language model decides which layer it reads, so it takes no backbone.layer."
-            )
         folder = next(_folders(self._source))
         name = self._source.removeprefix(specs.HUB)
         model, processor = _open(folder)
         size = self.size or getattr(getattr(model.config, "vision_config", None), "image_size", None)
         size = size[0] if isinstance(size, list | tuple) else size or ANY_SIZE
-        # The processor normalises, so the pixels reach the tower as they are.
+        # This mean and deviation leave the pixels as they are: the model's processor normalises them.
         spec = NetworkSpec(VLM, model.config.model_type, {}, size, None, [0.0] * 3, [1 / 255] * 3)
         spec = replace(spec, digest=_digest(folder))
         with _refusing(f"{name} ({spec.architecture}, at backbone.size={size})"):
@@ -116,33 +119,33 @@ class VLMBackbone(Backbone):
             "chat": asdict(language.chat),
             "linear_layers": language.linear_layers(),
         }
-        return GridNetwork(spec, _Tower(model, processor))
+        return _Tower(model, processor, self._description)
 
     def _load_pinned(self) -> GridNetwork:
-        description = self.describe()
-        spec = NetworkSpec(
-            VLM, "", size=description["size"], mean=description["mean"], std=description["std"]
-        )
-        return GridNetwork(spec, _Tower(*_open(self.folder())))
+        return _Tower(*_open(self.folder()), self.describe())
 
 
-class _Tower(nn.Module):
-    """The model's own forward pass, up to the decoder."""
+class _Tower(GridNetwork):
+    """The model's own processor and forward pass, up to the decoder."""
 
-    def __init__(self, model: Any, processor: Any) -> None:
-        super().__init__()
+    def __init__(self, model: Any, processor: Any, description: dict[str, Any]) -> None:
+        nn.Module.__init__(self)  # the shape is known, and a trial pass would take seconds
         self.model = model
         self.processor = processor
+        self.shape = tuple(description["shape"])
+        self.channels = description["channels"]
         decoder = model.get_decoder()
         for name, child in decoder.named_children():
             if isinstance(child, nn.ModuleList):
                 setattr(decoder, name, nn.ModuleList())  # frees the layers, which are never reached
 
     def forward(self, pixels: Tensor) -> Tensor:
-        inputs = _process(self.processor, _PROBES[0], pixels.round().to("cpu", torch.uint8)).to(pixels.device)
-        embeddings = _decoder_arguments(self.model, inputs)["inputs_embeds"]
-        regions = embeddings[:, inputs["input_ids"][0] == self.model.config.image_token_id]
-        return regions.unflatten(1, _grid_shape(regions.shape[1]))
+        inputs = _process(self.processor, _PROBES[0], pixels.cpu().permute(0, 3, 1, 2)).to(pixels.device)
+        with _watching_decoder(self.model, stop=True) as given:
+            self.model(**inputs, use_cache=False)
+        regions = given["inputs_embeds"][:, inputs["input_ids"][0] == self.model.config.image_token_id]
+        largest = torch.finfo(torch.float16).max
+        return regions.half().clamp(-largest, largest).unflatten(1, self.shape)
 
 
 def _grid_shape(regions: int) -> tuple[int, int]:
@@ -259,12 +262,6 @@ def _watching_decoder(model: Any, stop: bool = False) -> Iterator[dict[str, Any]
         yield given
 
 
-def _decoder_arguments(model: Any, inputs: Any) -> dict[str, Any]:
-    with _watching_decoder(model, stop=True) as given:
-        model(**inputs, use_cache=False)
-    return given
-
-
 # Its files
 
 
@@ -333,7 +330,7 @@ def _folders(source: str, commit: str | None = None) -> Iterator[Path]:
     if not found:
         raise VQAError(
             f"Found no vision-language model at {repository or source}: {reason}\n"
-            "Give model.pretrained a hub name or a folder; for a checkpoint, give it as the backbone's weights."
+            "Check the name or folder. A checkpoint finds a moved one through its backbone's weights."
         )
 
 
