@@ -64,7 +64,8 @@ def test_a_shared_prefix_gives_what_transformers_gives(family, tiny, monkeypatch
 
     regions = backbone.encode(pictures).values  # float16, whose rounding is what the tolerances allow
     language = backbone.language_model()
-    for forest_tokens in (language_model.FOREST_TOKENS, 1):
+    for forest_tokens in (1000, 1):
+        monkeypatch.setattr(language_model, "CPU_PASS_TOKENS", forest_tokens)
         monkeypatch.setattr(language_model, "FOREST_TOKENS", forest_tokens)
         found = language.log_likelihoods(regions, [language.text(*asked) for asked in ASKED])
         assert found.tolist() == pytest.approx(likelihoods, abs=5e-3)

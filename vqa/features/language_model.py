@@ -18,7 +18,10 @@ from torch import Tensor, nn
 
 from vqa.errors import VQAError
 
-FOREST_TOKENS = 768  # attention's cost grows with the square of this, and that of reading the weights falls
+# Attention costs the square of a forest's size. Against that, each forest reads all of the weights, and
+# does so again for every token that it writes. A CPU's single pass is fastest with a picture or two.
+FOREST_TOKENS = 768
+CPU_PASS_TOKENS = 256
 
 
 @dataclass
@@ -89,7 +92,8 @@ class LanguageModel:
     def log_likelihoods(self, regions: Tensor, texts: Sequence[Text]) -> Tensor:
         """[texts]: log p(answer | picture, question)."""
         totals = torch.zeros(len(texts), device=regions.device)
-        for forest, members, ends in self._forests(regions, texts):
+        size = CPU_PASS_TOKENS if regions.is_cpu else FOREST_TOKENS
+        for forest, members, ends in self._forests(regions, texts, size):
             owners: list[int] = []
             readers: list[int] = []  # the node that predicts each token of each answer
             targets: list[int] = []
@@ -107,7 +111,7 @@ class LanguageModel:
         """Each text's greedy continuation, with its probability."""
         written: list[list[int]] = [[] for _ in texts]
         totals = [0.0] * len(texts)
-        for forest, members, ends in self._forests(regions, texts):
+        for forest, members, ends in self._forests(regions, texts, FOREST_TOKENS):
             tips = dict(zip(members, ends, strict=True))  # the last node of each unfinished text
             while tips:
                 values, tokens = forest.run(list(tips.values()), keep=True).max(-1)
@@ -123,16 +127,16 @@ class LanguageModel:
         return [(answer.strip(), math.exp(total)) for answer, total in zip(answers, totals, strict=True)]
 
     def _forests(
-        self, regions: Tensor, texts: Sequence[Text]
+        self, regions: Tensor, texts: Sequence[Text], size: int
     ) -> Iterator[tuple["Forest", list[int], list[int]]]:
-        """Forests of bounded size, each with the texts that it holds and their last nodes."""
+        """Forests of about `size` nodes, each with the texts that it holds and their last nodes."""
         forest = Forest(self, regions)
         members: list[int] = []
         ends: list[int] = []
         for member in sorted(range(len(texts)), key=lambda member: texts[member].picture):
             text = texts[member]
             # A picture that is cut in two has its prefix computed twice, so it gets more room.
-            room = FOREST_TOKENS + (FOREST_TOKENS + len(self.chat.prefix)) * (text.picture in forest.roots)
+            room = 2 * size + len(self.chat.prefix) if text.picture in forest.roots else size
             if len(forest) >= room:
                 yield forest, members, ends
                 forest = Forest(self, regions)

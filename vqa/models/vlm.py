@@ -37,7 +37,6 @@ from vqa.models.optimization import OptimConfig, TrainingConfig
 from vqa.result import Answer
 
 QUESTION = "{question}"
-PROMPT = "{question}\nAnswer the question using a single word or phrase."
 
 
 class LanguageModelInput(Input):
@@ -75,21 +74,24 @@ class VLM(Model):
     """
     Args:
         pretrained: A hub name or a folder. A checkpoint goes by its backbone's description instead.
-        prompt: The user's turn, with `{question}` in the question's place.
+        prompt: The user's turn, with `{question}` in the question's place. Tuning teaches the answers'
+            form, so an instruction would only cost time.
+        zero_shot_prompt: The same where there is no adapter.
         lora_rank: 0 for no adapter, which is zero-shot.
         lora_alpha: The adapter's term is scaled by `lora_alpha / lora_rank`.
         max_new_tokens: Where a written answer is cut off.
     """
 
     default_backbone = vlm.VLM
-    training_config = TrainingConfig(None, "consensus", optim=OptimConfig(lr=1e-3, weight_decay=0.0))
+    training_config = TrainingConfig(None, "consensus", optim=OptimConfig(lr=5e-4, weight_decay=0.0))
     zero_shot_keys: ClassVar[dict[str, Any]] = {"lora_rank": 0}
 
     def __init__(
         self,
         config: ModelConfig | None = None,
         pretrained: str = vlm.SMOLVLM,
-        prompt: str = PROMPT,
+        prompt: str = QUESTION,
+        zero_shot_prompt: str = QUESTION + "\nGive a very brief answer.",
         lora_rank: int = 16,
         lora_alpha: float = 32.0,
         max_new_tokens: int = 16,
@@ -97,9 +99,12 @@ class VLM(Model):
         super().__init__(config)
         numbers = {"lora_rank": lora_rank, "lora_alpha": lora_alpha, "max_new_tokens": max_new_tokens}
         self.numbers = validated(_Numbers, numbers)
-        if not isinstance(prompt, str) or QUESTION not in prompt:
-            raise VQAError(f"model.prompt must have {QUESTION} where the question goes, and is {prompt!r}.")
-        self.prompt = prompt
+        for key, text in {"prompt": prompt, "zero_shot_prompt": zero_shot_prompt}.items():
+            if not isinstance(text, str) or QUESTION not in text:
+                raise VQAError(f"model.{key} must have {QUESTION} where the question goes, and is {text!r}.")
+        if not lora_rank and prompt != QUESTION:
+            raise VQAError("A zero-shot model is asked with model.zero_shot_prompt, not model.prompt.")
+        self.prompt = prompt if lora_rank else zero_shot_prompt
 
         self.adapter = nn.ModuleDict()  # by the layer's name, with a slash for each dot
         layers = self.config.backbone["linear_layers"] if self.config.backbone and lora_rank else {}
