@@ -57,7 +57,7 @@ def as_float16(values: Tensor) -> Tensor:
 
 def build_network(spec: NetworkSpec, weights: Path | None) -> GridNetwork:
     """The network with the weights of that file, or with random ones for `None`."""
-    state = None if weights is None else _read_weights(weights)
+    state = None if weights is None else read_weights(weights)
     trunk_class = {"timm": _TimmTrunk, ALIGNED: _AlignedTrunk}.get(spec.library, _TransformersTrunk)
     try:
         with torch.random.fork_rng(devices=[]):  # a run must not depend on whether it had to extract
@@ -84,7 +84,7 @@ class _TimmTrunk(nn.Module):
         super().__init__()
         if not re.fullmatch(r"\w+", spec.architecture) or not timm.is_model(spec.architecture):
             raise VQAError(f"timm {timm.__version__} has no architecture {spec.architecture!r}.")
-        arguments = _harmless(spec.config) | {"num_classes": 0}
+        arguments = harmless(spec.config) | {"num_classes": 0}
         if getattr(timm.get_pretrained_cfg(spec.architecture), "fixed_input_size", False):
             arguments["img_size"] = spec.size  # timm resamples the position embeddings
         if spec.layer is not None:
@@ -123,7 +123,7 @@ class _TransformersTrunk(nn.Module):
         if spec.architecture in _NOT_A_GRID or "detr" in spec.architecture:
             raise refusal
         with quiet_transformers():
-            config = transformers.CONFIG_MAPPING[spec.architecture](**_harmless(spec.config))
+            config = transformers.CONFIG_MAPPING[spec.architecture](**harmless(spec.config))
         config = getattr(config, "vision_config", config)
         if config.model_type in _NOT_A_GRID or type(config) not in transformers.MODEL_MAPPING:
             raise refusal
@@ -132,7 +132,7 @@ class _TransformersTrunk(nn.Module):
         if "pixel_values" not in parameters or getattr(config, "is_encoder_decoder", False):
             raise refusal
 
-        self.model = model_class(config) if state is None else _load(model_class, config, state)
+        self.model = model_class(config) if state is None else load_model(model_class, config, state)
         tower: Any = getattr(self.model, "vision_model", self.model)
         if hasattr(tower, "use_head"):
             tower.use_head = False  # SigLIP's pooled vector is not used, and is slow on a CPU
@@ -177,7 +177,7 @@ def quiet_transformers() -> Iterator[None]:
             output.enable_progress_bar()
 
 
-def _load(model_class: Any, config: Any, state: dict[str, Tensor]) -> nn.Module:
+def load_model(model_class: Any, config: Any, state: dict[str, Tensor]) -> nn.Module:
     with quiet_transformers():
         model, report = model_class.from_pretrained(
             None, config=config, state_dict=state, dtype=torch.float32, output_loading_info=True
@@ -221,13 +221,13 @@ def _patches(tokens: Tensor, widest: int | None = None) -> Tensor:
     return tokens[:, -side * side :].unflatten(1, (side, side))
 
 
-def _harmless(value: Any) -> Any:
+def harmless(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _harmless(item) for key, item in value.items() if not _LOADS_SOMETHING.search(str(key))}
-    return [_harmless(item) for item in value] if isinstance(value, list) else value
+        return {key: harmless(item) for key, item in value.items() if not _LOADS_SOMETHING.search(str(key))}
+    return [harmless(item) for item in value] if isinstance(value, list) else value
 
 
-def _read_weights(path: Path) -> dict[str, Tensor]:
+def read_weights(path: Path) -> dict[str, Tensor]:
     from safetensors.torch import load_file
 
     try:

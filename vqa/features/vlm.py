@@ -24,7 +24,7 @@ from vqa.features import hub, specs
 from vqa.features.backbone import FORMAT, Backbone
 from vqa.features.cache.digests import digest_bytes, digest_file, digest_files, digest_value
 from vqa.features.language_model import ChatFormat, Forest, LanguageModel
-from vqa.features.networks import GridNetwork, _harmless, _load, _read_weights, quiet_transformers
+from vqa.features.networks import GridNetwork, harmless, load_model, read_weights, quiet_transformers
 from vqa.features.precision import arithmetic
 from vqa.features.specs import NetworkSpec
 
@@ -346,7 +346,7 @@ def _open(folder: Path) -> tuple[Any, Any]:
                 f"transformers {transformers.__version__} has no such architecture, and code from a model's "
                 "repository is never run"
             )
-        config = transformers.CONFIG_MAPPING[kind](**_harmless(settings))
+        config = transformers.CONFIG_MAPPING[kind](**harmless(settings))
         if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             raise ValueError("it does not write text about pictures")
         if config.is_encoder_decoder or "quantization_config" in settings:
@@ -360,9 +360,9 @@ def _open(folder: Path) -> tuple[Any, Any]:
         if len(processor.tokenizer) <= len(processor.tokenizer.added_tokens_decoder):
             raise ValueError("its tokeniser's files are missing")
         state = {
-            key: value for path in _matching(folder, _WEIGHTS) for key, value in _read_weights(path).items()
+            key: value for path in _matching(folder, _WEIGHTS) for key, value in read_weights(path).items()
         }
-        model = _load(transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(config)], config, state)
+        model = load_model(transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(config)], config, state)
     return model.eval().requires_grad_(False), processor
 
 
