@@ -165,6 +165,7 @@ def test_a_written_answer_is_spelled_as_in_training(answers, written, expected, 
     ("override", "reason"),
     [
         ("backbone=resnet18", "its own vision tower"),
+        ("backbone.tune=1", "no backbone.layer or tune"),
         ("model.prompt=Answer", "must have {question}"),
         ("model.lora_rank=-1", "lora_rank must be 0 or more"),
     ],

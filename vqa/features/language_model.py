@@ -59,7 +59,7 @@ class LanguageModel:
         )
         self.context = min(filter(None, limits), default=math.inf)
         special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        self._special = re.compile("|".join(map(re.escape, special)))
+        self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
 
     def to(self, device: torch.device) -> "LanguageModel":
         if self.head.weight.device != device:

@@ -24,7 +24,14 @@ from vqa.features import hub, specs
 from vqa.features.backbone import FORMAT, Backbone
 from vqa.features.cache.digests import digest_bytes, digest_file, digest_files, digest_value
 from vqa.features.language_model import ChatFormat, Forest, LanguageModel
-from vqa.features.networks import GridNetwork, harmless, load_model, read_weights, quiet_transformers
+from vqa.features.networks import (
+    GridNetwork,
+    as_float16,
+    harmless,
+    load_model,
+    quiet_transformers,
+    read_weights,
+)
 from vqa.features.precision import arithmetic
 from vqa.features.specs import NetworkSpec
 
@@ -144,8 +151,7 @@ class _Tower(GridNetwork):
         with _watching_decoder(self.model, stop=True) as given:
             self.model(**inputs, use_cache=False)
         regions = given["inputs_embeds"][:, inputs["input_ids"][0] == self.model.config.image_token_id]
-        largest = torch.finfo(torch.float16).max
-        return regions.half().clamp(-largest, largest).unflatten(1, self.shape)
+        return as_float16(regions).unflatten(1, self.shape)
 
 
 def _grid_shape(regions: int) -> tuple[int, int]:
