@@ -23,7 +23,7 @@ from vqa.reporting.sweep import formats
 pytestmark = pytest.mark.slow
 
 RUN = ["model=vlm", "model.max_new_tokens=3", *support.QUIET, *support.FLOAT32]
-TUNING = ["batch_size=24", "optim.lr=7e-3", "trainer.max_epochs=10", "trainer.check_val_every_n_epoch=5"]
+TUNING = ["batch_size=24", "optim.lr=7e-3", "trainer.max_epochs=10", "trainer.check_val_every_n_epoch=10"]
 
 
 def train(folder, *overrides):
