@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from experiments.reproduce import SWEEPS
+from experiments.reproduce import SWEEPS, train
 from experiments.rescoring import Rescored, checkpoints, data_for, publish, rescore, show, stacked
 from vqa.batching.batch import Batch
 from vqa.building import settings_of
@@ -23,6 +23,7 @@ from vqa.models.balanced import BalancedMemory
 from vqa.reporting.sweep.intervals import mean_interval
 
 CLASSIFIERS = {"memvqa": "none", "recall": "exemplar"}  # each model, and the memory that its runs had
+FOLDS = "vqa_med_folds"
 PENALTIES = [step / 20 for step in range(21)]
 HEADERS = ["Data", "Model", "Rare questions", "Weight", "Accuracy", "Rare", "Control's penalty"]
 HEADERS += ["Accuracy less the control's", "Rare less the control's"]
@@ -81,11 +82,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--split", default="val")
     parser.add_argument("--weights", type=float, nargs="+", default=[BalancedMemory(query_width=0).weight])
-    parser.add_argument("--tables", nargs="+", default=["daquar", "vqa_med", "vqa_med_folds"])
+    parser.add_argument("--tables", nargs="+", default=["daquar", "vqa_med", FOLDS])
     options = parser.parse_args()
+    if FOLDS in options.tables:  # VQA-Med's test split has only 76 rare questions
+        train(SWEEPS / FOLDS, *"model=memvqa memory=none data=vqa_med data.folds=3 data.fold=0,1,2".split())
     rows = []
     for table in options.tables:
-        has_folds = table.endswith("_folds")
+        has_folds = table == FOLDS
         split = "val" if has_folds else options.split
         for name, memory in CLASSIFIERS.items():
             paths = checkpoints(SWEEPS / table, model=name, memory=memory)

@@ -1,6 +1,6 @@
 """`make reproduce`: the runs behind docs/results/, and the tables there.
 
-It needs DAQUAR under $VQA_DATA_DIR, and Visual7W for that table. Started again, it does only what is
+It needs DAQUAR, SLAKE, VQA-Med and Visual7W under $VQA_DATA_DIR. Started again, it does only what is
 unfinished. Every setting was chosen on validation; the test split is scored once a table's runs have ended.
 """
 
@@ -21,36 +21,20 @@ class Table:
     baseline: str | None = None
 
 
-def _baselines(data: str) -> list[str]:
-    return [f"model=blind data={data} {SEEDS}", f"model=guess data={data}"]
+def _defaults(data: str, *more: str) -> Table:
+    """Each model with nothing but `data=`."""
+    sweeps = [f"model=blind,san,memvqa,recall data={data}", f"experiment=best data={data}", *more]
+    return Table([f"{sweep} {SEEDS}" for sweep in sweeps], "model=blind")
 
 
-SAN, VISUAL7W = "experiment=daquar_san", f"data=visual7w backbone=dinov2_small {SEEDS}"
+VISUAL7W = f"data=visual7w backbone=dinov2_small {SEEDS}"
 PLAN = {
-    "daquar_all": Table(
-        [f"{SAN} data=daquar encoder=cnn,lstm attention.layers=2,1 {SEEDS}", *_baselines("daquar")],
-        "model=blind",
-    ),
-    "daquar_reduced": Table(
-        [f"{SAN} data=daquar_reduced encoder=cnn,lstm {SEEDS}", *_baselines("daquar_reduced")], "model=blind"
-    ),
-    "memory": Table([f"experiment=daquar_memvqa memory=lrua,none answers=null,100 {SEEDS}"], "memory=none"),
-    "resnet50": Table(
-        [
-            f"{SAN} backbone=resnet50",
-            f"{SAN} backbone=resnet50 model.normalize=false optim.lr=4e-3 optim.weight_decay=1",
-        ]
-    ),
-    "ungrouped": Table([f"{SAN} questions_per_image=1 {SEEDS}"]),
-    "recall": Table(
-        [
-            f"model=recall data=daquar {SEEDS}",
-            f"model=recall data=daquar memory=none model.grounding=false {SEEDS}",
-            f"model=recall data=daquar memory=none encoder=lstm {SEEDS}",
-        ],
-        "memory=exemplar",
-    ),
-    "recall_refit": Table([f"model=recall data=daquar data.train_on=train+val {SEEDS}"]),
+    "san_all": Table([f"experiment=san_table1 encoder=cnn,lstm attention.layers=2 {SEEDS}"]),
+    "san_reduced": Table([f"experiment=san_table2 encoder=cnn,lstm attention.layers=2 {SEEDS}"]),
+    "daquar": _defaults("daquar", "model=memvqa data=daquar memory=none"),
+    "slake": _defaults("slake"),
+    "vqa_med": _defaults("vqa_med", "model=memvqa data=vqa_med memory=none"),
+    "ungrouped": Table([f"experiment=daquar_san questions_per_image=1 {SEEDS}"]),
     "visual7w": Table(
         [
             f"model=recall memory=none attention=dot,none {VISUAL7W}",
@@ -59,7 +43,8 @@ PLAN = {
         "model=memvqa",
     ),
 }
-STUDIES = ("rare_answers", "teaching")  # modules of this package, which build on the `recall` runs
+# Modules of this package. Some of them use the tables' runs.
+STUDIES = ("memory_read", "rare_answers", "teaching", "few_questions", "best_parts")
 
 
 def main() -> None:

@@ -1,7 +1,8 @@
 """What the studies share: finding a sweep's checkpoints, and running one over a split in several ways."""
 
+import csv
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from torch import Tensor
 
 from experiments.reproduce import TABLES
 from vqa.batching.batch import Batch
-from vqa.data.dataset import scoring_of
+from vqa.data.dataset import Dataset, scoring_of
+from vqa.data.example import Example
 from vqa.datamodules import BaseDataModule
 from vqa.evaluation.scores import accuracies
-from vqa.models import Model
+from vqa.models import Classifier, Model
 from vqa.reporting.sweep.intervals import Estimate
 
 RARE = range(1, 21)  # times that training saw the answer
@@ -30,6 +32,19 @@ class Rescored:
     is_rare: np.ndarray
 
 
+def write_table(path: Path, dataset: Dataset, splits: Mapping[str, Iterable[Example]]) -> list[str]:
+    """Writes these questions as a user's own table, and returns the overrides that name it."""
+    rows = [
+        (dataset.image_path(example.image), example.question, example.answer, split)
+        for split, examples in splits.items()
+        for example in examples
+    ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("image", "question", "answer", "split"), *rows])
+    return ["data=custom", f"data.questions={path}", "data.answer_kind=text"]
+
+
 def checkpoints(sweep: Path, **choices: str) -> Iterator[Path]:
     """The best checkpoints of a sweep's finished runs with these group choices."""
     for path in sorted(sweep.glob("*/run.json")):
@@ -38,8 +53,9 @@ def checkpoints(sweep: Path, **choices: str) -> Iterator[Path]:
             yield path.parent / "checkpoints" / "best.ckpt"
 
 
-def data_for(model: Model, *splits: str) -> BaseDataModule:
-    data = BaseDataModule(model.config.data_dir, dataset=model.config.data)
+def data_for(model: Model, *splits: str, data: BaseDataModule | None = None) -> BaseDataModule:
+    """The model's own data set, unless another is given, ready to serve it these splits."""
+    data = data or BaseDataModule(model.config.data_dir, dataset=model.config.data)
     data.open_trained(model)
     data.prepare_splits(list(dict.fromkeys(splits)))
     data.serve(model)
@@ -67,7 +83,14 @@ def rescore(
     return Rescored(right, np.array(truths), data.splits[split].image, np.isin(counts, RARE))
 
 
-def stacked(seeds: list[Rescored], way: Any) -> np.ndarray:
+def score_as_it_is(checkpoint: Path, split: str, data: BaseDataModule | None = None) -> Rescored:
+    """Its one way of answering is called None."""
+    model = Classifier.load_from_checkpoint(checkpoint)
+    data = data_for(model, split, data=data)
+    return rescore(model, data, split, lambda batch: {None: model.predict(batch).answers})
+
+
+def stacked(seeds: list[Rescored], way: Any = None) -> np.ndarray:
     """[seeds, questions]"""
     return np.stack([seed.scores[way] for seed in seeds])
 
