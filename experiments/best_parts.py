@@ -19,8 +19,9 @@ RETRAINED = {
     "Automatic epochs, against 8": "trainer.max_epochs=8",
 }
 HEADERS = ["Data", "Part", "Without it", "It adds", "On rare answers"]
-INTRO = """On the test splits, over seeds 0 to 2. The memory is taken from the whole model, and the other members
-from that. The remaining parts are each taken from one member with no memory, which is trained again."""
+INTRO = """On the test splits, over seeds 0 to 2. The memory is taken from the whole model,
+and the other members from that. The remaining parts are each taken from one member with no
+memory, which is trained again."""
 
 
 def with_and_without(checkpoint: Path, split: str) -> Rescored:

@@ -27,8 +27,8 @@ FOLDS = "vqa_med_folds"
 PENALTIES = [step / 20 for step in range(21)]
 HEADERS = ["Data", "Model", "Rare questions", "Weight", "Accuracy", "Rare", "Control's penalty"]
 HEADERS += ["Accuracy less the control's", "Rare less the control's"]
-INTRO = """`memory=balanced` on the test split, over seeds 0 to 2. The control has, of the penalties that are at
-least as accurate on this very split, the best on rare answers; if none is as accurate, the most accurate."""
+INTRO = """`memory=balanced` on the test split, over seeds 0 to 2. The control has, of the penalties
+that are at least as accurate on this very split, the best on rare answers; if none is, the most accurate."""
 
 
 def with_balanced_memory(checkpoint: Path, split: str, weights: list[float]) -> Rescored:
@@ -85,7 +85,8 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", default=["daquar", "vqa_med", FOLDS])
     options = parser.parse_args()
     if FOLDS in options.tables:  # VQA-Med's test split has only 76 rare questions
-        train(SWEEPS / FOLDS, *"model=memvqa memory=none data=vqa_med data.folds=3 data.fold=0,1,2".split())
+        folds = ["data=vqa_med", "data.folds=3", "data.fold=0,1,2"]
+        train(SWEEPS / FOLDS, "model=memvqa", "memory=none", *folds)
     rows = []
     for table in options.tables:
         has_folds = table == FOLDS
