@@ -64,6 +64,7 @@ class Bench:
 
     def arguments(self, workload: Workload, *overrides: str) -> list[str]:
         fixed = [
+            "profile=paper",
             f"cache_dir={quote(str(self.folder / 'cache'))}",
             f"trainer.accelerator={self.device.type}",
             "trainer.enable_progress_bar=false",

@@ -20,7 +20,7 @@ answers: 1000 # the classifier's most frequent answers; null for all
 targets: soft # soft: the human answers' shares; consensus: the one agreed answer
 seed: 0
 questions_per_image: null # the most of a picture's questions that stay together in a batch; null for all
-text_model: sentence-transformers/all-MiniLM-L6-v2 # for encoder=pretrained and model=recall
+text_model: sentence-transformers/all-MiniLM-L6-v2 # for encoder=pretrained, memory=balanced and recall
 compile: false # torch.compile the attention
 save_every: 2000 # steps between saves of last.ckpt within an epoch
 resume: false # true: the run in this folder; or a run's folder or last.ckpt
