@@ -119,7 +119,7 @@ class Answerer:
 
     @property
     def can_learn(self) -> bool:
-        """Whether the model has an exemplar memory, which `teach` and `forget` need."""
+        """Whether the model has a memory of examples, which `teach` and `forget` need."""
         return self._model.can_learn
 
     @property
@@ -172,7 +172,7 @@ class Answerer:
         """Writes the model as safetensors, a config and a model card, with none of this machine's paths.
 
         Args:
-            example_text: Whether an exemplar memory keeps its questions' text and its pictures' names.
+            example_text: Whether a memory of examples keeps its questions' text and its pictures' names.
                 They serve only as evidence, so the answers are the same without them.
         """
         contents = self._model.contents()
@@ -196,7 +196,7 @@ class Answerer:
     def _require_learner(self) -> None:
         if not self.can_learn:
             raise VQAError(
-                "Only a model that was trained with memory=exemplar can be taught or made to forget."
+                "Only a model that was trained with memory=exemplar or balanced can be taught or made to forget."
             )
 
     def _open(self, image: ImageSource) -> Picture:

@@ -39,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    description = "Store examples in a model's exemplar memory, or remove them, without training."
+    description = "Store examples in a model's memory, or remove them, without training."
     parser = checkpoint_parser("vqa-teach", description, EXAMPLES, asks=False)
     parser.add_argument(
         "file",
