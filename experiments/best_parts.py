@@ -56,12 +56,12 @@ def main() -> None:
     for number, (part, change) in enumerate(RETRAINED.items()):
         folder = SWEEPS / f"best_parts_{number}"
         train(folder, "experiment=best", "data=slake", "model.members=1", "memory=none", change, SEEDS)
-        less = stacked([with_and_without(path, split) for path in checkpoints(folder)], "whole")
+        without = stacked([with_and_without(path, split) for path in checkpoints(folder)], "whole")
         gains = [
-            difference_interval(one, less, images),
-            difference_interval(one[:, rare], less[:, rare], images[rare]),
+            difference_interval(one, without, images),
+            difference_interval(one[:, rare], without[:, rare], images[rare]),
         ]
-        rows.append(["slake", part, f"{less.mean():.1f}", *map(show, gains)])
+        rows.append(["slake", part, f"{without.mean():.1f}", *map(show, gains)])
     publish("best_parts", split, "The parts of `experiment=best`", INTRO, HEADERS, rows)
 
 

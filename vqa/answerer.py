@@ -196,7 +196,7 @@ class Answerer:
     def _require_learner(self) -> None:
         if not self.can_learn:
             raise VQAError(
-                "Only a model that was trained with memory=exemplar or balanced can be taught or made to forget."
+                "Only a model trained with memory=exemplar or balanced can be taught or made to forget."
             )
 
     def _open(self, image: ImageSource) -> Picture:
