@@ -64,8 +64,12 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def later_keys_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The later keys in this configuration's groups, at the values that `identity` leaves out."""
-    return {name: value for name, value in LATER_KEYS.items() if name.partition(".")[0] in config}
+    """The later keys that this configuration has a place for, at the values that `identity` leaves out."""
+    return {
+        name: value
+        for name, value in LATER_KEYS.items()
+        if "." not in name or name.partition(".")[0] in config
+    }
 
 
 def upgrade_checkpoint(contents: dict[str, Any]) -> None:

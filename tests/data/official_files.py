@@ -12,6 +12,7 @@ COLORS = ["red", "green", "blue"]
 
 def build(name, data_dir, **overrides):
     keys = yaml.safe_load((CONF / f"{name}.yaml").read_text(encoding="utf-8"))
+    keys.pop("defaults", None)  # Hydra's choice of profile, which the reader never sees
     module, _, target = keys.pop("_target_").rpartition(".")
     assert keys.pop("name") == name
     assert overrides.keys() <= keys.keys()

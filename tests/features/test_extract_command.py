@@ -79,6 +79,7 @@ def imported(file):
 def train_on_imported(folder, *overrides):
     support.run(
         train,
+        "profile=paper",
         *support.TINY_MODEL,
         *support.QUIET,
         "trainer.precision=32",

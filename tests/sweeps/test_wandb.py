@@ -71,7 +71,7 @@ def test_the_dashboard_is_sent_with_its_panels_and_its_sweep(wandb_client, capsy
     assert (sent["entityName"], sent["projectName"]) == ("team", "ablations")
     spec = json.loads(sent["spec"])["section"]
     sections = {section["name"]: len(section["panels"]) for section in spec["panelBankConfig"]["sections"]}
-    assert sections == {"Results": 4, "Scores": 3, "Breakdowns": 3, "Training": 3, "Memory": 3, "Examples": 1}
+    assert sections == {"Results": 4, "Scores": 3, "Breakdowns": 4, "Training": 3, "Memory": 3, "Examples": 1}
     assert json.dumps(group) in json.dumps(spec["runSets"][0]["filters"])
     assert "/team/ablations?nw=abc" in capsys.readouterr().out
 

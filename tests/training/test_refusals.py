@@ -10,7 +10,7 @@ REFUSED = {
     "data=daquar data_dir=/no/such/folder": "download=true",
     "answres=10": "Unknown key 'answres'",
     "attention=coattention attention.layers=3": "Unknown key 'attention.layers'",
-    "model=bert": "Choose from: blind, guess, memvqa, recall, san",
+    "model=bert": "Choose from: blind, ensemble, guess, memvqa, recall, san, vlm",
     "answers=many": "answers",
     "answers=0": "answers must be 1 or more",
     "batch_size=0": "batch_size must be 1 or more",
