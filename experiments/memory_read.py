@@ -17,8 +17,9 @@ from vqa.reporting.sweep.intervals import mean_interval
 
 HEADERS = ["Data", "Accuracy", "Read zeroed", "Read swapped", "Read replaced by the query"]
 HEADERS += ["Cosine of read and query", "Slots in a read"]
-INTRO = """`model=memvqa` on the test split. Each change is made after training, and given as the change in
-accuracy. A swapped read is that of the question half a batch away. Slots in a read are exp(entropy)."""
+INTRO = """`model=memvqa` on the test split, over six seeds. Each change is made after training,
+and given as the change in accuracy.
+A swapped read is that of the question half a batch away. Slots in a read are exp(entropy)."""
 
 
 def probe(checkpoint: Path, split: str) -> tuple[Rescored, float, float]:

@@ -27,7 +27,8 @@ FOLDS = "vqa_med_folds"
 PENALTIES = [step / 20 for step in range(21)]
 HEADERS = ["Data", "Model", "Rare questions", "Weight", "Accuracy", "Rare", "Control's penalty"]
 HEADERS += ["Accuracy less the control's", "Rare less the control's"]
-INTRO = """`memory=balanced` on the test split, over seeds 0 to 2. The control has, of the penalties
+INTRO = """`memory=balanced` on the test split, over six seeds of `memvqa` and three of `recall`.
+`vqa_med_folds` is three folds of the training pictures, with one seed. The control has, of the penalties
 that are at least as accurate on this very split, the best on rare answers; if none is, the most accurate."""
 
 

@@ -23,17 +23,22 @@ class Table:
 
 def _defaults(data: str, *more: str) -> Table:
     """Each model with nothing but `data=`."""
-    sweeps = [f"model=blind,san,memvqa,recall data={data}", f"experiment=best data={data}", *more]
-    return Table([f"{sweep} {SEEDS}" for sweep in sweeps], "model=blind")
+    sweeps = [f"model=blind,san,memvqa,recall data={data} {SEEDS}", f"experiment=best data={data} {SEEDS}"]
+    return Table([*sweeps, *more], "model=blind")
+
+
+def _memory_on_and_off(data: str) -> list[str]:
+    """Six seeds of each, as three leave their difference too uncertain."""
+    return [f"model=memvqa data={data} seed=3,4,5", f"model=memvqa data={data} memory=none {SEEDS},3,4,5"]
 
 
 VISUAL7W = f"data=visual7w backbone=dinov2_small {SEEDS}"
 PLAN = {
     "san_all": Table([f"experiment=san_table1 encoder=cnn,lstm attention.layers=2 {SEEDS}"]),
     "san_reduced": Table([f"experiment=san_table2 encoder=cnn,lstm attention.layers=2 {SEEDS}"]),
-    "daquar": _defaults("daquar", "model=memvqa data=daquar memory=none"),
+    "daquar": _defaults("daquar", *_memory_on_and_off("daquar")),
     "slake": _defaults("slake"),
-    "vqa_med": _defaults("vqa_med", "model=memvqa data=vqa_med memory=none"),
+    "vqa_med": _defaults("vqa_med", *_memory_on_and_off("vqa_med")),
     "ungrouped": Table([f"experiment=daquar_san questions_per_image=1 {SEEDS}"]),
     "visual7w": Table(
         [
