@@ -60,6 +60,8 @@ class Answer:
     # The share of the probability that is due to taught examples: 1 only for the very question that was
     # taught, and None if the model cannot tell.
     taught_share: float | None = None
+    # By task, what the best answer's probability would be without them; empty if they have no share.
+    untaught_probabilities: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # the base class adds those of unfamiliar inputs
     # These are needed only when an explanation is asked for, and are as in `Result`.
     attention: np.ndarray | None = None

@@ -132,6 +132,42 @@ def test_teaching_uncalibrates_just_the_answers_that_it_bears_on(best, pictures,
     assert taught.ask(similar, COLOUR).calibrated
 
 
+@pytest.mark.parametrize("taught_answer", ["crimson", "left"])
+@pytest.mark.parametrize("choices", [None, ["left", "right", "red"]])
+def test_a_distant_lesson_leaves_a_confidence_as_it_was(best, pictures, tmp_path, taught_answer, choices):
+    model = Model.load_from_checkpoint(best)
+    steep = Calibration(3, 0, thresholds=[(0.1, 0.5)])
+    model.assessor.calibrations = {"open_ended": steep, "multiple_choice": steep}
+    # A lesson then has the same small vote everywhere.
+    model.config.parts["memory"] |= {"taught_sharpness": 1e-6, "taught_weight": 0.03}
+    model.save(tmp_path / "steep.ckpt")
+    answerer = Answerer.load(tmp_path / "steep.ckpt")
+    asked = (pictures / "train1.png", "On which side of the picture is the box?", choices)
+    before = answerer.ask(*asked)
+    answerer.teach(pictures / "train0.png", COLOUR, taught_answer)
+    after = answerer.ask(*asked)
+    assert after.calibrated
+    assert after.confidence == pytest.approx(before.confidence, abs=1e-4)
+
+
+def test_it_refuses_to_calibrate_on_questions_that_it_was_trained_on(shapes, tmp_path, capsys):
+    rows = "".join(f"train{i}.png,Is it red?,{'yes' if i % 2 else 'no'}\n" for i in range(12))
+    (tmp_path / "table.csv").write_text("image,question,answer\n" + rows)
+    (tmp_path / "new.csv").write_text("image,question,answer\ntest0.png,Is it red?,yes\n")
+    data = [f"data.questions={tmp_path / 'table.csv'}", "data.val_fraction=0", "data.test_fraction=0"]
+    checkpoint = train(tmp_path / "run", *shapes, *data) / "checkpoints" / "best.ckpt"
+    calibrating = [f"checkpoint={checkpoint}", "calibrate=true"]
+    with pytest.raises(SystemExit):
+        evaluate(tmp_path / "leaking", *calibrating, "data.val_fraction=0.3")
+    assert "data.val=FILE" in capsys.readouterr().err
+    new = evaluate(tmp_path / "new", *calibrating, f"data.val={tmp_path / 'new.csv'}")
+    assert metrics(new)["val"]["reliability"]["calibrated"]
+
+
+def test_a_risk_may_be_a_numpy_number(best, pictures):
+    assert Answerer.load(best).ask(pictures / "train0.png", COLOUR, risk=np.float32(0.9)).abstained is False
+
+
 def test_choices_that_validation_never_had(best, pictures):
     answerer = Answerer.load(best)
     free = answerer.ask(pictures / "train0.png", COLOUR)

@@ -2,6 +2,7 @@ import pytest
 
 from tests.support import evaluate, metrics, predictions, train
 from vqa import Answerer, VQAError
+from vqa.evaluation.table import format_picture_effect
 from vqa.reporting.sweep.run_scores import read_scores
 from vqa.training.shuffling import other_pictures
 
@@ -10,6 +11,18 @@ def test_no_picture_keeps_its_place_and_an_unreadable_one_is_left_out():
     others = other_pictures([*"abcdef", "broken"], {"broken"})
     assert sorted(others) == sorted(others.values()) == list("abcdef")
     assert all(own != other for own, other in others.items())
+
+
+def test_a_wide_interval_is_not_read_as_no_effect():
+    def group(difference, margin, helps=False):
+        scores = {"own": 50.0 + difference, "shuffled": 50.0, "difference": difference}
+        return {"count": 9, **scores, "margin": margin, "helps": helps}
+
+    types = {"colour": group(0.5, 2.0), "organ": group(19.0, 25.0), "shape": group(50.0, None)}
+    text = format_picture_effect(group(20.0, 5.0, helps=True) | {"by_question_type": types})
+    assert "nothing measurable for: colour." in text
+    assert "too few questions to tell for: organ, shape." in text
+    assert "too few questions to tell whether" in format_picture_effect(types["organ"])
 
 
 @pytest.mark.slow

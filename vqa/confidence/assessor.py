@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, is_dataclass
+from numbers import Real
 from typing import Any
 
 import pydantic
@@ -38,7 +39,7 @@ class Assessor:
     def check_risk(self, risk: float | None) -> None:
         if risk is None:
             return
-        if not isinstance(risk, int | float) or not 0 < risk < 1:
+        if not isinstance(risk, Real) or not 0 < float(risk) < 1:
             raise VQAError(f"risk is a share of wrong answers between 0 and 1, such as 0.1, not {risk!r}.")
         if not self.calibrations:
             raise VQAError(
@@ -65,9 +66,17 @@ class Assessor:
             return Assessment(probability, abstained=risk is not None, warnings=[*warnings, TAUGHT_SINCE])
 
         calibration = self.calibrations[task]
-        confidence = calibration.confidence(answer.ranked(task)[0][1])
-        abstained = risk is not None and (bool(warnings) or confidence < calibration.threshold(risk))
+        confidence = calibration.confidence(probability_to_calibrate(answer, task))
+        abstained = risk is not None and (bool(warnings) or confidence < calibration.threshold(float(risk)))
         return Assessment(confidence, True, abstained, warnings)
+
+
+def probability_to_calibrate(answer: Answer, task: Task) -> float:
+    """A negligible taught share is left out: near 1, a change of 2% is several logits."""
+    probability = answer.ranked(task)[0][1]
+    if answer.taught_share and answer.taught_share <= NEGLIGIBLE_TEACHING:
+        return answer.untaught_probabilities.get(task, probability)
+    return probability
 
 
 def _plain(value: Any) -> Any:

@@ -38,6 +38,7 @@ BAND_NAMES = {
     "21-100": "21 to 100 times",
     "more": "over 100 times",
 }
+_LARGE_GAIN = 10  # points
 _CONFIDENCE = {True: "confidence, calibrated", False: "confidence, uncalibrated", None: "confidence"}
 
 
@@ -59,13 +60,25 @@ def format_picture_effect(entry: Mapping[str, Any]) -> str:
     breakdowns = _breakdowns(entry)
     headers = ["Accuracy by picture", "count", "own", "shuffled", "difference", "95% interval"]
     lines = [_tabulated(headers, [["all", *cells(entry)], *_breakdown_rows(breakdowns, cells)])]
-    if not entry["helps"]:
+    if _adds_nothing(entry):
         lines.append("The pictures add nothing measurable: the model does about as well with the wrong ones.")
-        return "\n".join(lines)
-    lines.append(f"The model uses the pictures: they add {entry['difference']:.1f} points.")
-    if idle := [label for groups in breakdowns.values() for label in groups if not groups[label]["helps"]]:
-        lines.append(f"They add nothing measurable for: {', '.join(map(_printable, idle))}.")
+    elif not entry["helps"]:
+        lines.append("There are too few questions to tell whether the model uses the pictures.")
+    else:
+        lines.append(f"The model uses the pictures: they add {entry['difference']:.1f} points.")
+        groups = [pair for breakdown in breakdowns.values() for pair in breakdown.items()]
+        if idle := [label for label, group in groups if _adds_nothing(group)]:
+            lines.append(f"They add nothing measurable for: {', '.join(map(_printable, idle))}.")
+        if unsure := [label for label, group in groups if not group["helps"] and not _adds_nothing(group)]:
+            lines.append(f"There are too few questions to tell for: {', '.join(map(_printable, unsure))}.")
     return "\n".join(lines)
+
+
+def _adds_nothing(group: Mapping[str, Any]) -> bool:
+    """The interval shows no gain, and rules out a large one."""
+    if group["helps"] or group["margin"] is None:
+        return False
+    return bool(group["difference"] + group["margin"] < _LARGE_GAIN)
 
 
 def _scores(split: str, summary: Mapping[str, Any]) -> str:

@@ -253,6 +253,14 @@ class AttentionClassifier(Classifier):
         shares = torch.where(is_only_taught, found.answers, votes / total).sum(1).clamp(max=1 - 1e-6)
         return torch.where(total[:, 0] >= LESSON_VOTE, 1.0, shares).tolist()
 
+    def without_teaching(self, found: Probabilities) -> Probabilities:
+        assert found.votes is not None
+        votes = found.votes.taught
+        is_trained = votes.new_tensor(self.vocabulary.counts) > 0
+        before_votes = (found.answers * (1 + votes.sum(1, keepdim=True)) - votes).clamp(min=0)
+        answers = F.normalize(before_votes * is_trained, p=1, dim=-1)
+        return Probabilities(found.output, answers)
+
     def add_explanation(self, answer: Answer, batch: Batch, found: Probabilities, row: int) -> None:
         super().add_explanation(answer, batch, found, row)
         if found.votes is not None:

@@ -80,7 +80,9 @@ class Classifier(Model):
 
     def predict(self, batch: Batch, output: ModelOutput | None = None) -> Probabilities:
         """Probabilities for the answers and the choices. `output` saves the forward pass."""
-        found = self.answer_probabilities(batch, output or self(batch))
+        return self._with_choices(batch, self.answer_probabilities(batch, output or self(batch)))
+
+    def _with_choices(self, batch: Batch, found: Probabilities) -> Probabilities:
         if batch.choices is not None:
             scores = self.choice_scores(batch, batch.choices, found)
             found.choices = F.normalize(scores * batch.choices.mask, p=1, dim=-1, eps=1e-36)
@@ -112,8 +114,8 @@ class Classifier(Model):
             rankings = rank_choices(batch.texts, batch.choices.texts, found.choices.cpu().numpy(), top)
             for answer, ranking in zip(answers, rankings, strict=True):
                 answer.choices = ranking
-        for answer, share in zip(answers, self.taught_shares(found) or [], strict=False):
-            answer.taught_share = share
+        if (shares := self.taught_shares(found)) is not None:
+            self._add_teaching(answers, shares, batch, found)
         if explain:
             for row, answer in enumerate(answers):
                 self.add_explanation(answer, batch, found, row)
@@ -122,6 +124,28 @@ class Classifier(Model):
     def taught_shares(self, found: Probabilities) -> list[float] | None:
         """Each question's `Answer.taught_share`, for a subclass that can be taught."""
         return None
+
+    def without_teaching(self, found: Probabilities) -> Probabilities:
+        """What `answer_probabilities` would have given if nothing had been taught."""
+        return found
+
+    def _add_teaching(
+        self, answers: list[Answer], shares: list[float], batch: Batch, found: Probabilities
+    ) -> None:
+        for answer, share in zip(answers, shares, strict=True):
+            answer.taught_share = share
+        if not any(shares):
+            return
+        untaught = self._with_choices(batch, self.without_teaching(found))
+        by_task = {
+            "open_ended": (found.answers, untaught.answers),
+            "multiple_choice": (found.choices, untaught.choices),
+        }
+        for task, (now, before) in by_task.items():
+            if now is not None and before is not None:
+                of_the_best = before.gather(1, now.argmax(1, keepdim=True))[:, 0]
+                for answer, probability in zip(answers, of_the_best.tolist(), strict=True):
+                    answer.untaught_probabilities[task] = probability
 
     def add_explanation(self, answer: Answer, batch: Batch, found: Probabilities, row: int) -> None:
         words = tokenize(batch.texts[row]) or ["?"]

@@ -39,7 +39,7 @@ print(result.answer, result.confidence, result.warnings)
 - It is meant for pictures and questions like those of its training data, whose errors and biases it shares.
 - {data}
 """
-SCORES = "These are from the validation split, which also chose the epoch and fitted the confidence:\n\n"
+SCORES = "These are from the validation split, which fitted the confidence and may have chosen the epoch:\n\n"
 CALIBRATED = "`confidence` is calibrated on the validation split, and `risk=` holds only for data like it."
 UNCALIBRATED = "`confidence` is uncalibrated: it is the model's own probability, and `risk=` is refused."
 TAUGHT = " Examples were taught after these scores were taken; an answer that they bear on is uncalibrated."

@@ -1,6 +1,7 @@
 """Fitting a checkpoint's confidence and warnings, within the validation pass that scores it."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,20 @@ import numpy as np
 import torch
 from pytorch_lightning import Callback, Trainer
 
-from vqa.confidence.assessor import Assessor
+from vqa.batching.vocabulary import Vocabulary
+from vqa.confidence.assessor import Assessor, probability_to_calibrate
 from vqa.confidence.calibration import Calibration
 from vqa.confidence.novelty import NoveltyDetector
 from vqa.data.dataset import TASKS, Task, scoring_of
 from vqa.datamodules.base import BaseDataModule
+from vqa.errors import VQAError
 from vqa.evaluation.scores import accuracies
 from vqa.models.base import Model
 from vqa.result import Answer
 
 SAMPLED_PICTURES = 512
 PICTURES_A_BATCH = 32
+EDITED_SHARE = 0.05  # of validation's size: so many training answers may have been corrected since
 
 
 class Calibrator(Callback):
@@ -45,6 +49,19 @@ class Calibrator(Callback):
             metrics = trainer.datamodule.output_dir / "metrics.json"  # type: ignore[attr-defined]
             (model.assessor.validation,) = json.loads(metrics.read_bytes()).values()
             model.save(self.path)
+
+
+def refuse_other_training_split(model: Model, data: BaseDataModule) -> None:
+    """Questions that have left the training split may be in validation, and the model knows them."""
+    trained_on = Counter(dict(zip(model.vocabulary.answers, model.vocabulary.counts, strict=True)))
+    now = Vocabulary.of(data.splits["train"], None, data.answer_rule)
+    lacking = (trained_on - Counter(dict(zip(now.answers, now.counts, strict=True)))).total()
+    if lacking > EDITED_SHARE * len(data.splits["val"].texts):
+        raise VQAError(
+            f"The training split now lacks {lacking:,} or more of the questions that this checkpoint was "
+            "trained on. If they are in validation, the confidence would be too high. Keep the splits as "
+            "they were and give new pictures with data.val=FILE, or train again with a validation split."
+        )
 
 
 def fit_novelty(model: Model, data: BaseDataModule) -> NoveltyDetector | None:
@@ -74,7 +91,8 @@ def _calibrations(answers: Mapping[int, Answer], data: BaseDataModule) -> dict[T
             row for row in sorted(answers) if answers[row].ranked(task) and examples[row].answer is not None
         ]
         if rows:
-            texts, probabilities = zip(*(answers[row].ranked(task)[0] for row in rows), strict=True)
+            texts = [answers[row].ranked(task)[0][0] for row in rows]
+            probabilities = [probability_to_calibrate(answers[row], task) for row in rows]
             scores = accuracies(scoring_of(data.dataset), task, texts, [examples[row] for row in rows])
             calibrations[task] = Calibration.fit(np.array(probabilities), np.array(scores))
     return calibrations

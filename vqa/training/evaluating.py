@@ -16,7 +16,7 @@ from vqa.errors import VQAError
 from vqa.evaluation.outputs import read_rows
 from vqa.models.base import Model
 from vqa.result import Result
-from vqa.training.calibrating import Calibrator
+from vqa.training.calibrating import Calibrator, refuse_other_training_split
 from vqa.training.lightning_fixes import endings_of_ranks
 from vqa.training.progress import say_needs
 from vqa.training.settings import EvaluateSettings
@@ -40,6 +40,8 @@ def evaluate(settings: EvaluateSettings, folder: Path) -> None:
     splits = ["train", "val"] if settings.calibrate else [settings.split]
     say_needs(trainer, data, splits)
     data.prepare_splits(splits)
+    if settings.calibrate:
+        refuse_other_training_split(model, data)
     data.networks.unload()
     data.serve(model)
     data.validation_split = settings.split
