@@ -11,8 +11,8 @@ defaults:
   - trainer: default
   - logger: csv
   - model: san
-  - optional recipe: ${model}_${data}
   - optional recipe@_global_: ${model}_${profile}
+  - optional recipe: ${model}_${data}
   - experiment: null
 
 data_dir: ${oc.env:VQA_DATA_DIR,data}

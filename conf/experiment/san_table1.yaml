@@ -3,7 +3,6 @@
 # profile=paper gives the paper's sizes and SGD, which learn DAQUAR's pictures by heart.
 defaults:
   - override /recipe@_global_: san_table_${profile}
-  - override /profile: small_data
   - override /model: san
   - override /data: daquar
   - override /backbone: vgg16

@@ -1,7 +1,7 @@
 # @package _global_
-# Chosen by cross-validation on VGG-16's grids. It then trains on all the training pictures, as the paper does.
-data:
-  train_on: train+val
+# Chosen by cross-validation on VGG-16's grids of DAQUAR.
+defaults:
+  - optional san_table_split: ${data}
 
 sizes:
   embedding: 128

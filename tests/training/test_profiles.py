@@ -22,6 +22,7 @@ FIRST_RELEASE = Path(__file__).parents[1] / "release1" / "stored"
         ("model=memvqa data=daquar", "siglip_base", 192),
         ("model=memvqa data=daquar profile=paper", "resnet50", 512),
         ("model=san data=custom backbone=vgg16", "vgg16", 256),
+        ("experiment=san_table1 data=cocoqa", "vgg16", 500),
     ],
 )
 def test_the_data_chooses_the_profile_and_the_command_line_wins(overrides, backbone, hidden):
@@ -38,6 +39,8 @@ def test_the_data_chooses_the_profile_and_the_command_line_wins(overrides, backb
         ("data=custom", []),
         ("data=custom resume=true hydra.run.dir=old", ["profile=paper"]),
         ("data=custom resume=true hydra.run.dir=new", []),
+        ("data=custom init_from=old/checkpoints/best.ckpt", ["profile=paper"]),
+        ("data=custom init_from=old/checkpoints/best.ckpt profile=small_data", []),
     ],
 )
 def test_only_what_continues_a_first_release_run_gets_its_defaults(arguments, added, tmp_path, monkeypatch):
@@ -45,7 +48,33 @@ def test_only_what_continues_a_first_release_run_gets_its_defaults(arguments, ad
     for folder in ("old", "multirun/data-custom/job"):
         Path(folder).mkdir(parents=True)
         shutil.copy(FIRST_RELEASE / "stopped" / "memvqa" / "run.json", folder)
+    Path("old/checkpoints").mkdir()
+    Path("old/checkpoints/best.ckpt").touch()
     assert with_earlier_settings(arguments.split()) == added + arguments.split()
+
+
+def test_a_users_recipe_for_a_data_set_wins_over_the_profiles(tmp_path):
+    (tmp_path / "recipe").mkdir()
+    (tmp_path / "recipe" / "san_custom.yaml").write_text("# @package _global_\nsizes: {hidden: 1000}")
+    config = composed("data=custom", f"hydra.searchpath=[file://{tmp_path}]")
+    assert (config.sizes.hidden, config.sizes.attention) == (1000, 64)
+
+
+@pytest.mark.parametrize(("profile", "epochs"), [("small_data", "auto"), ("paper", 12)])
+def test_memvqas_schedule_follows_the_profile(profile, epochs):
+    assert composed("model=memvqa", "data=slake", f"profile={profile}").trainer.max_epochs == epochs
+
+
+@pytest.mark.parametrize(("data", "train_on"), [("daquar_reduced", "train+val"), ("custom", None)])
+def test_sans_preset_gives_up_validation_on_daquar_alone(data, train_on):
+    assert composed("experiment=san_table1", f"data={data}").data.get("train_on") == train_on
+
+
+@pytest.mark.slow
+def test_a_run_without_weights_is_resumed_by_making_it_anew(shapes, tmp_path):
+    first = support.train(tmp_path / "first", *shapes, "model=guess")
+    again = support.train(tmp_path / "again", *shapes, "model=guess", f"resume={first}")
+    assert support.predictions(again) == support.predictions(first)
 
 
 def test_fewer_questions_get_more_epochs_and_fewer_steps():

@@ -15,6 +15,14 @@ FIRST_PROFILE = "paper"  # what a run had before there was a choice
 
 
 def with_earlier_settings(arguments: list[str]) -> list[str]:
+    arguments = _continued(arguments)
+    source = value_of("init_from", arguments)  # its weights fit only the sizes of its own profile
+    if source is None or not (checkpoint := Path(source).expanduser()).is_file():
+        return arguments
+    return _with_profile(_profile_of_run(checkpoint.parent.parent), arguments)
+
+
+def _continued(arguments: list[str]) -> list[str]:
     resume = value_of("resume", arguments)
     is_preset = resume is None and any(_key(argument) == "experiment" for argument in arguments)
     if is_preset or {"-m", "--multirun"} & set(arguments):  # a preset may be a sweep without the flag

@@ -212,7 +212,10 @@ def _recording_missing_weights() -> Iterator[set[str]]:
 def _refuse_missing(keys: Iterable[str]) -> None:
     """Both libraries leave a missing weight random. Only what comes after the grid may be."""
     if missing := sorted(key for key in keys if not key.startswith(_AFTER_THE_GRID)):
-        raise ValueError(f"the file lacks {len(missing)} of the network's weights, such as {missing[0]}")
+        raise ValueError(
+            f"the file lacks {len(missing)} of the network's weights, such as {missing[0]}. "
+            "If they are another network's, name it, as in backbone=resnet50"
+        )
 
 
 def _patches(tokens: Tensor, widest: int | None = None) -> Tensor:

@@ -33,7 +33,7 @@ class ResumedRun:
             log.warning("%s has no checkpoint to resume from, so training starts afresh.", folder)
             return None
         contents = read_checkpoint(path)
-        if "run" not in contents and resume is True:
+        if "run" not in contents and path.name == "last.ckpt":
             return None  # a model without weights, which is made anew
         if "run" not in contents:
             raise VQAError(
