@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 CHECKPOINT_FORMAT = 2
+FIRST_PROFILE = "paper"  # what a run had before there was a choice
 
 # A class's first released path -> where it is now. Either may stand in a `_target_`.
 MOVED_CLASSES = {

@@ -10,6 +10,7 @@ import torch
 from tests import support
 from tests.training.test_python import composed
 from vqa.cli.continuing import with_earlier_settings
+from vqa.reporting.sweep.rows import find_runs, group_runs, varying_columns
 from vqa.training.trainer import auto_epochs
 
 FIRST_RELEASE = Path(__file__).parents[1] / "release1" / "stored"
@@ -68,6 +69,16 @@ def test_memvqas_schedule_follows_the_profile(profile, epochs):
 @pytest.mark.parametrize(("data", "train_on"), [("daquar_reduced", "train+val"), ("custom", None)])
 def test_sans_preset_gives_up_validation_on_daquar_alone(data, train_on):
     assert composed("experiment=san_table1", f"data={data}").data.get("train_on") == train_on
+
+
+@pytest.mark.slow
+def test_a_report_names_the_profile_in_place_of_its_settings(shapes, tmp_path):
+    for profile in ("paper", "small_data"):
+        support.train(tmp_path / f"blind_{profile}", *shapes, "model=blind", f"profile={profile}")
+        support.train(tmp_path / f"san_{profile}", *shapes, f"profile={profile}")
+    rows = group_runs(find_runs([tmp_path]))
+    assert [row.settings["model"] for row in rows] == ["blind", "san", "san"]
+    assert varying_columns(rows[1:]) == ["profile"]
 
 
 @pytest.mark.slow

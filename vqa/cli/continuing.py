@@ -7,11 +7,10 @@ import yaml
 
 from vqa import cluster
 from vqa.cli.overrides import fixed_overrides, quote, value_of
+from vqa.compat import FIRST_PROFILE
 from vqa.errors import VQAError
 from vqa.runs import naming
 from vqa.runs.record import read_record
-
-FIRST_PROFILE = "paper"  # what a run had before there was a choice
 
 
 def with_earlier_settings(arguments: list[str]) -> list[str]:

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import yaml
 
-from vqa.compat import identity, later_keys_of
+from vqa.compat import FIRST_PROFILE, identity, later_keys_of
 from vqa.errors import VQAError
 from vqa.reporting.sweep.run_scores import SplitScores
 from vqa.runs.naming import telling
 from vqa.runs.record import FILE_NAME, RunRecord, read_record
 
-GROUPS = ("data", "model", "backbone", "encoder", "attention", "memory")  # in the order of the columns
+GROUPS = ("data", "model", "profile", "backbone", "encoder", "attention", "memory")  # in the columns' order
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,8 @@ def group_runs(runs: Sequence[Run]) -> list[Row]:
             digest = run.record.outcome.data_digest if run.record.outcome else latest
             by_data[digest][run.record.config.get("seed")] = run
         for digest, by_seed in by_data.items():
-            settings = _settings(group[0].record)
+            record = group[0].record
+            settings = _settings(record) | {"profile": record.choices.get("profile", FIRST_PROFILE)}
             if len(by_data) > 1:
                 settings["data digest"] = str(digest)[:8]
             rows.append(Row(settings, [by_seed[seed] for seed in sorted(by_seed, key=_order)]))
@@ -177,6 +178,7 @@ def _settings(record: RunRecord) -> dict[str, Any]:
     settings = _flatten(later_keys_of(record.config)) | _flatten(identity(record.config))
     settings.pop("seed", None)
     settings |= {group: record.choices[group] for group in GROUPS if group in record.choices}
+    settings.pop("profile", None)  # it names a row, but splits none whose settings it leaves alone
     if "backbone.name" in settings:  # every backbone without a file of its own is the same choice
         settings["backbone"] = settings.pop("backbone.name")
     if settings.get("attention") == "none":  # it never saw a picture, whatever backbone is configured
