@@ -49,7 +49,15 @@ PLAN = {
     ),
 }
 # Modules of this package. Some of them use the tables' runs.
-STUDIES = ("memory_read", "rare_answers", "teaching", "few_questions", "best_parts", "new_wordings")
+STUDIES = (
+    "epoch_on_test",
+    "memory_read",
+    "rare_answers",
+    "teaching",
+    "few_questions",
+    "best_parts",
+    "new_wordings",
+)
 
 
 def main() -> None:

@@ -104,6 +104,7 @@ def publish(name: str, split: str, title: str, intro: str, headers: list[str], r
     table = tabulate(rows, headers, "github", disable_numparse=True)
     print(table)
     if split == "test":
-        method = f"`python -m experiments.{name} --split test`; ± is half of a 95% interval."
+        legend = "; ± is half of a 95% interval" if "±" in table else ""
+        method = f"`python -m experiments.{name} --split test`{legend}."
         text = f"# {title}\n\n{intro}\n{method}\n\n{table}\n"
         (TABLES / f"{name}.md").write_text(text, encoding="utf-8")
