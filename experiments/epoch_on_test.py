@@ -1,7 +1,6 @@
 """How much SAN's score on DAQUAR-ALL would rise if the test split chose the epoch. No result does that."""
 
 import argparse
-import csv
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from experiments.reproduce import SEEDS, SWEEPS, train
 from experiments.rescoring import publish
 from vqa.data.daquar import Daquar
 from vqa.data.example import Example
+from vqa.reporting.sweep.run_scores import read_curves
 
 FOLDER = SWEEPS / "epoch_on_test"
 HEADERS = ["Seed", "Last epoch", "Best epoch", "Gain"]
@@ -33,8 +33,8 @@ class ValidatedOnTest(Daquar):
 
 
 def accuracies_by_epoch(run: Path) -> list[float]:
-    with (run / "log" / "metrics.csv").open(encoding="utf-8", newline="") as file:
-        return [float(row["val/accuracy"]) for row in csv.DictReader(file) if row["val/accuracy"]]
+    (by_epoch,) = read_curves(run, ("val/accuracy",)).values()
+    return list(by_epoch.values())
 
 
 def main() -> None:

@@ -60,8 +60,6 @@ class Answer:
     # The share of the probability that is due to taught examples: 1 only for the very question that was
     # taught, and None if the model cannot tell.
     taught_share: float | None = None
-    # By task, what the best answer's probability would be without them; empty if they have no share.
-    untaught_probabilities: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # the base class adds those of unfamiliar inputs
     # These are needed only when an explanation is asked for, and are as in `Result`.
     attention: np.ndarray | None = None
@@ -69,6 +67,8 @@ class Answer:
     word_attention: np.ndarray | None = None
     unknown_words: list[str] = field(default_factory=list)
     evidence: list[Evidence] = field(default_factory=list)  # for any answer, nearest first
+    # By task, what the best answer's probability would be without taught examples; empty if none count.
+    untaught_probabilities: dict[str, float] = field(default_factory=dict)
 
     def ranked(self, task: str) -> list[tuple[str, float]]:
         return self.choices if task == "multiple_choice" else self.top

@@ -73,12 +73,12 @@ class TextTower:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        from transformers import AutoTokenizer, SiglipTextModel
+        from transformers import SiglipTextModel
 
         folder = specs.described_weights(self.backbone).parent
         repository = specs.repository_of(str(self.backbone["source"]))
         try:
-            return load_text_network(AutoTokenizer, SiglipTextModel, folder, repository)
+            return load_text_network(SiglipTextModel, folder, repository)
         except LOADING_ERRORS as error:
             reason = str(error).partition("\n")[0]
             raise VQAError(

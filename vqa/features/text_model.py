@@ -131,13 +131,13 @@ class TextModel:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any, str]:
-        from transformers import AutoModel, AutoTokenizer
+        from transformers import AutoModel
 
         repository = None if Path(self.name).exists() else self.name
         reason = "it has no config.json"
         try:
             for config in self._configs(repository):
-                tokenizer, model = load_text_network(AutoTokenizer, AutoModel, config.parent, repository)
+                tokenizer, model = load_text_network(AutoModel, config.parent, repository)
                 digest = _digest_parameters(model)
                 if self.digest in (None, digest):
                     self.commit = hub.commit_of(config)
@@ -166,24 +166,22 @@ def _digest_parameters(model: torch.nn.Module) -> str:
     return digest.hexdigest()
 
 
-def load_text_network(
-    tokenizer_class: Any, model_class: Any, folder: Path, repository: str | None = None
-) -> tuple[Any, Any]:
+def load_text_network(model_class: Any, folder: Path, repository: str | None = None) -> tuple[Any, Any]:
     """A tokeniser and its float32 model. If `folder` is a snapshot of `repository`, and lacks some of
     their files, the rest of that commit is downloaded."""
     try:
-        return _from_pretrained(tokenizer_class, model_class, str(folder))
+        return _from_pretrained(model_class, str(folder))
     except LOADING_ERRORS:
         if repository is None:
             raise
-    return _from_pretrained(tokenizer_class, model_class, repository.partition("@")[0], folder.name)
+    return _from_pretrained(model_class, repository.partition("@")[0], folder.name)
 
 
-def _from_pretrained(
-    tokenizer_class: Any, model_class: Any, place: str, revision: str = "main"
-) -> tuple[Any, Any]:
+def _from_pretrained(model_class: Any, place: str, revision: str = "main") -> tuple[Any, Any]:
+    from transformers import AutoTokenizer
+
     with quiet_transformers(), torch.random.fork_rng(devices=[]):
-        tokenizer = tokenizer_class.from_pretrained(place, revision=revision, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(place, revision=revision, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes of missing files
             raise ValueError("its tokeniser's files are missing")
         torch.default_generator.manual_seed(0)  # a layer that the file lacks must not alter the digest

@@ -53,9 +53,8 @@ class Calibrator(Callback):
 
 def refuse_other_training_split(model: Model, data: BaseDataModule) -> None:
     """Questions that have left the training split may be in validation, and the model knows them."""
-    trained_on = Counter(dict(zip(model.vocabulary.answers, model.vocabulary.counts, strict=True)))
     now = Vocabulary.of(data.splits["train"], None, data.answer_rule)
-    lacking = (trained_on - Counter(dict(zip(now.answers, now.counts, strict=True)))).total()
+    lacking = (Counter(model.vocabulary.seen) - Counter(now.seen)).total()
     if lacking > EDITED_SHARE * len(data.splits["val"].texts):
         raise VQAError(
             f"The training split now lacks {lacking:,} or more of the questions that this checkpoint was "
