@@ -12,7 +12,7 @@ from benchmarks.processes import run_watched
 from benchmarks.synthetic import Shape, Synthetic
 from benchmarks.workloads import Bench
 from vqa.cli.overrides import quote
-from vqa.features.cache.digests import CLOCK_TICK_NS
+from vqa.digests import CLOCK_TICK_NS
 from vqa.training.fitting import set_up
 
 LINEAR = 12  # ten times the data, and a fifth more for noise

@@ -10,8 +10,8 @@ import numpy as np
 
 from vqa.data.dataset import Dataset
 from vqa.data.example import Example
+from vqa.digests import digest_file
 from vqa.features.backbone import Backbone
-from vqa.features.cache.digests import digest_file
 from vqa.features.cache.shards import write_shard
 from vqa.features.cache.store import SHARD_IMAGES, Store
 

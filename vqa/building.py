@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import pydantic
 from pydantic_core import ErrorDetails, to_jsonable_python
 
-from vqa.compat import MOVED_CLASSES
 from vqa.errors import VQAError
+from vqa.migrations.settings import MOVED_CLASSES
 
 T = TypeVar("T")
 

@@ -17,10 +17,11 @@ import pydantic
 import torch
 
 from vqa.batching.vocabulary import Vocabulary
-from vqa.compat import CHECKPOINT_FORMAT, identity, upgrade_checkpoint
 from vqa.errors import VQAError
 from vqa.evaluation.wording import Wordings
 from vqa.files import replacing
+from vqa.migrations.checkpoints import CHECKPOINT_FORMAT, upgrade_checkpoint
+from vqa.migrations.settings import identity
 from vqa.sharing.download import download_folder, is_hub_name
 from vqa.sharing.folder import read_folder
 
@@ -45,6 +46,7 @@ class ModelConfig:
     data_dir: str | None = None
     epoch: int | None = None  # the one that the weights are from, counted from 1; None if not recorded
     wordings: str | None = None  # training's, from `Wordings.encode`; None if not recorded
+    trained_images: str | None = None  # digests of the images that it was trained on; None if not recorded
 
     def __post_init__(self) -> None:
         Wordings.decode(self.wordings or "")  # so that damage shows as the checkpoint is opened

@@ -1,12 +1,18 @@
-"""Files: writing one so that a reader finds the old or the new one whole, and saying its size."""
+"""Writing files without loss: atomic replacement, and `earlier-N/` for what would be overwritten."""
 
+import logging
 import os
+import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tqdm import tqdm
+
+EARLIER = re.compile(r"earlier-(\d+)")
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -21,6 +27,23 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def set_aside(folder: Path, names: Iterable[str], what: str) -> Path | None:
+    """Moves these entries of `folder` to a new `earlier-N/` in it, and says so. None if none exists.
+
+    This is the one rule for anything that took training or a person's time. `what` names it in the log.
+    """
+    entries = [folder / name for name in names if os.path.lexists(folder / name)]
+    if not entries:
+        return None
+    numbers = [int(match[1]) for path in folder.iterdir() if (match := EARLIER.fullmatch(path.name))]
+    earlier = folder / f"earlier-{max(numbers, default=0) + 1}"
+    earlier.mkdir()
+    for entry in entries:
+        entry.rename(earlier / entry.name)
+    log.warning("%s is now in %s", what, earlier)
+    return earlier
 
 
 def in_units(size: float) -> str:

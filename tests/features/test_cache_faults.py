@@ -22,10 +22,11 @@ from tests.features.helpers import (
     tiny_backbone,
     write_pictures,
 )
+from vqa import digests
 from vqa.errors import VQAError
 from vqa.features import extractor
 from vqa.features.backbone import Backbone
-from vqa.features.cache import digests, store
+from vqa.features.cache import store
 from vqa.features.extraction import verify_grids
 
 pytestmark = pytest.mark.usefixtures("small_shards")

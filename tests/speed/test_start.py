@@ -9,9 +9,10 @@ import pytest
 
 from benchmarks import synthetic
 from tests.features.helpers import assert_serves, prepare, shards_in, write_pictures
+from vqa import digests
 from vqa.batching import parsed
 from vqa.cli.entry import importing_torch
-from vqa.features.cache import digests, shards
+from vqa.features.cache import shards
 
 
 @pytest.fixture(autouse=True)

@@ -21,9 +21,9 @@ from vqa.batching.parsed import NONE, ParsedSplit
 from vqa.batching.ragged import Ragged
 from vqa.batching.sampler import positions_in_groups
 from vqa.data.dataset import Dataset
+from vqa.digests import digest_files
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
-from vqa.features.cache.digests import digest_files
 from vqa.features.cache.feeding import GridFeeder, StagedGrids
 from vqa.features.cache.grids import GridBatch
 from vqa.features.captions import has_text_tower

@@ -20,8 +20,8 @@ import numpy as np
 from vqa.batching.ragged import Ragged
 from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
+from vqa.digests import read_or_recall, sha256_of_file
 from vqa.errors import VQAError
-from vqa.features.cache.digests import read_or_recall, sha256_of_file
 from vqa.files import replacing
 from vqa.metrics.answers import answer_key
 from vqa.text import tokenize

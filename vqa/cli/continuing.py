@@ -7,8 +7,8 @@ import yaml
 
 from vqa import cluster
 from vqa.cli.overrides import fixed_overrides, quote, value_of
-from vqa.compat import FIRST_PROFILE
 from vqa.errors import VQAError
+from vqa.migrations.settings import FIRST_PROFILE
 from vqa.runs import naming
 from vqa.runs.record import read_record
 

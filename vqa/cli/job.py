@@ -22,8 +22,8 @@ from omegaconf import DictConfig, OmegaConf
 from vqa import cluster
 from vqa.cli.output import OutputFolder
 from vqa.cli.overrides import fixed_overrides
-from vqa.compat import identity
 from vqa.errors import VQAError
+from vqa.migrations.settings import identity
 from vqa.runs import gpus, naming
 from vqa.runs.data_state import changed_data
 from vqa.runs.provenance import SOURCE_ROOT, provenance, source_version

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vqa.cli.errors import friendly_errors
-from vqa.compat import identity
 from vqa.errors import VQAError
+from vqa.migrations.settings import identity
 
 if TYPE_CHECKING:
     from vqa.reporting.sweep.rows import Row, Run

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from vqa.digests import digest_files, digest_value, read_note, write_note
 from vqa.errors import VQAError
 from vqa.features import hub, specs
-from vqa.features.cache.digests import digest_files, digest_value, read_note, write_note
 from vqa.features.cache.grids import GridBatch
 from vqa.features.cache.quantisation import dequantise, quantise
 from vqa.features.cache.shards import FLOAT16, INT8

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from vqa.digests import digest_value
 from vqa.errors import VQAError
 from vqa.features import specs
-from vqa.features.cache.digests import digest_value
 from vqa.features.precision import FLOAT32, arithmetic
 from vqa.features.text_model import LOADING_ERRORS, cached_array, load_text_network
 from vqa.files import replacing

@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from vqa.digests import digest_bytes, digest_files
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
-from vqa.features.cache.digests import digest_bytes, digest_files
 from vqa.features.cache.grids import Grids
 from vqa.features.cache.shards import FLOAT16
 from vqa.features.cache.store import Store

@@ -16,10 +16,10 @@ import torch
 from tqdm import tqdm
 
 from vqa.cluster import local_rank, usable_cores
+from vqa.digests import digest_file
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.features.cache import store as stores
-from vqa.features.cache.digests import digest_file
 from vqa.features.cache.shards import region_bytes, write_shard
 from vqa.features.cache.store import Claim, Store
 from vqa.features.images import open_image

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from vqa.digests import digest_file
 from vqa.errors import VQAError
 from vqa.features import hub
-from vqa.features.cache.digests import digest_file
 
 RANDOM = "random"
 HUB = "hf-hub:"

@@ -19,10 +19,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vqa.digests import digest_bytes, digest_file, digest_files, digest_value
 from vqa.errors import VQAError
 from vqa.features import hub, specs
 from vqa.features.backbone import FORMAT, Backbone
-from vqa.features.cache.digests import digest_bytes, digest_file, digest_files, digest_value
 from vqa.features.language_model import ChatFormat, Forest, LanguageModel
 from vqa.features.networks import (
     GridNetwork,

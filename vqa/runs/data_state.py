@@ -20,7 +20,7 @@ def pictures_digest(
     caches: Iterable["SplitCache"], backbone: Mapping[str, Any], cache_dir: Path
 ) -> str | None:
     """Of the splits' pictures, or of the imported features that stand for them. None if none is there."""
-    from vqa.features.cache.digests import digest_files, digest_value
+    from vqa.digests import digest_files, digest_value
     from vqa.features.importing.foreign import list_files
 
     if file := backbone.get("file"):

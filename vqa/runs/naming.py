@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from vqa.compat import INCIDENTAL_KEYS, identity
+from vqa.migrations.settings import INCIDENTAL_KEYS, identity
 
 MAX_VALUE = 24
 MAX_NAME = 72  # two of these, and the files under them, fit in Windows' 260 characters

@@ -19,8 +19,8 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from vqa.digests import digest_bytes, digest_file
 from vqa.errors import VQAError
-from vqa.features.cache.digests import digest_bytes, digest_file
 from vqa.files import replacing
 from vqa.sharing.paths import NETWORKS, with_networks_in
 

@@ -16,8 +16,8 @@ from lightning_fabric.plugins import TorchCheckpointIO
 from pytorch_lightning import Callback, Trainer
 
 from vqa.checkpoint import write_checkpoint
-from vqa.compat import upgrade_checkpoint
 from vqa.errors import VQAError
+from vqa.migrations.checkpoints import upgrade_checkpoint
 from vqa.training.stopping import Stopped
 
 _HARMLESS = (

@@ -25,8 +25,8 @@ import h5py
 import numpy as np
 import torch
 
+from vqa.digests import DIGEST_LENGTH, digest_file, read_or_recall
 from vqa.errors import VQAError
-from vqa.features.cache.digests import DIGEST_LENGTH, digest_file, read_or_recall
 from vqa.features.cache.quantisation import quantise
 
 FLOAT16 = "float16"

@@ -16,8 +16,8 @@ import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
 from tqdm import tqdm
 
+from vqa.digests import digest_value
 from vqa.errors import VQAError
-from vqa.features.cache.digests import digest_value
 from vqa.features.cache.grids import Grids
 from vqa.features.cache.shards import DamagedShard, Shard, is_intact, open_shard, open_shards
 from vqa.files import in_units

@@ -13,8 +13,8 @@ from typing import Any
 import h5py
 import numpy as np
 
+from vqa.digests import digest_bytes
 from vqa.errors import VQAError
-from vqa.features.cache.digests import digest_bytes
 from vqa.features.cache.shards import BOX_TYPE, VALUE_TYPE
 
 MAX_REGIONS, MAX_CHANNELS = 16_384, 16_384

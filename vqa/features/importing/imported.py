@@ -9,10 +9,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from vqa.digests import digest_files, digest_value, read_note
 from vqa.errors import VQAError
 from vqa.features.backbone import FORMAT, IMPORTED, Backbone, variant
 from vqa.features.cache import store as stores
-from vqa.features.cache.digests import digest_files, digest_value, read_note
 from vqa.features.cache.shards import INT8, write_shard
 from vqa.features.cache.store import Store
 from vqa.features.importing.foreign import Features, list_files, read_features, stored_size

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from vqa.compat import FIRST_PROFILE, identity, later_keys_of
 from vqa.errors import VQAError
+from vqa.migrations.settings import FIRST_PROFILE, identity, later_keys_of
 from vqa.reporting.sweep.run_scores import SplitScores
 from vqa.runs.naming import telling
 from vqa.runs.record import FILE_NAME, RunRecord, read_record

@@ -1,9 +1,8 @@
-"""What keeps earlier releases' checkpoints, sweeps and configs working. It handles plain values only."""
+"""Earlier releases' stored settings, in today's terms."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-CHECKPOINT_FORMAT = 2
 FIRST_PROFILE = "paper"  # what a run had before there was a choice
 
 # A class's first released path -> where it is now. Either may stand in a `_target_`.
@@ -71,48 +70,3 @@ def later_keys_of(config: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in LATER_KEYS.items()
         if "." not in name or name.partition(".")[0] in config
     }
-
-
-def upgrade_checkpoint(contents: dict[str, Any]) -> None:
-    """Brings a checkpoint's contents to the current format, in place."""
-    header = contents["vqa"]
-    while header["format"] < CHECKPOINT_FORMAT:
-        _UPGRADES[header["format"]](contents)
-        header["format"] += 1
-
-
-def _from_format_1(contents: dict[str, Any]) -> None:
-    """Format 2 describes the model's inputs, renames some tensors, and stores how `guess` reads questions."""
-    header = contents["vqa"]
-    state = contents["state_dict"]
-    model = header["parts"]["model"]
-    memory = header["parts"]["memory"]
-    inputs: dict[str, dict[str, Any]] = {}
-    header["inputs"] = inputs
-    renamed = {}
-
-    if backbone := header["backbone"]:
-        backbone["storage"] = "float16"
-        if backbone["name"] != "imported":
-            backbone["precision"] = "float32"
-    if memory["_target_"] == "vqa.nn.exemplar.ExemplarMemory":
-        inputs["picture_ids"] = {"by": "name"}
-    if memory["_target_"] == "vqa.nn.memory.LRUAMemory":
-        renamed["memory.if_shut"] = "memory.slots_gate_closed"
-        renamed["memory.if_open"] = "memory.slots_gate_open"
-        renamed["memory.owners"] = "memory.slot_image_ids"
-    if model["_target_"] == "vqa.models.recall.Recall":
-        inputs["answer_embeddings"] = {"captions": len(state["captions"]) > 0}
-        renamed["meanings"] = "answer_embeddings"
-        renamed["captions"] = "caption_embeddings"
-        renamed["names"] = "answer_tokens"
-    if model["_target_"] == "vqa.models.guess.Guess":
-        state["_extra_state"] = None
-    contents["state_dict"] = {renamed.get(key, key): value for key, value in state.items()}
-
-    if "run" in contents:
-        contents["run"]["cpu_bf16"] = False
-        contents["BaseDataModule"] = contents.pop("VQADataModule")
-
-
-_UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1}
