@@ -34,6 +34,10 @@ class Benchmark(Dataset):
     def splits(self) -> tuple[str, ...]:
         return ("train", "test") if self.trains_on_val else ("train", "val", "test")
 
+    @property
+    def is_public(self) -> bool:
+        return type(self).__module__.startswith("vqa.data.")
+
     @abstractmethod
     def question_sources(self, split: str) -> dict[Path, Source]:
         """The split's question and answer files, each with its origin."""
@@ -110,6 +114,9 @@ class TrainTestBenchmark(Benchmark):
     def part(split: str) -> str:
         """The official part that holds the split."""
         return "test" if split == "test" else "train"
+
+    def is_divided(self, split: str) -> bool:
+        return split != "test" and not self.trains_on_val
 
     def count_images(self, splits: Sequence[str]) -> int:
         train = self.image_counts["train"]

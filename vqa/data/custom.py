@@ -129,6 +129,14 @@ class CustomDataset(Dataset):
     def read(self, split: str) -> list[Example]:
         return [entry.example for entry in self._split(split)]
 
+    def is_divided(self, split: str) -> bool:
+        if split == "train":
+            return any(self.is_divided(other) for other in self.splits if other != "train")
+        if split in self._files:
+            return False
+        is_fold = split == "val" and self._division.fold is not None
+        return is_fold or any(entry.split != split for entry in self._divided[split])
+
     def image_path(self, image: str) -> Path:
         path = self._pictures.cells.path(image)
         if path and not path.exists():  # the cache kept the questions, but lost the pictures of their cells

@@ -37,6 +37,15 @@ class Dataset(ABC):
     def image_path(self, image: str) -> Path:
         """The file of `Example.image`."""
 
+    @property
+    def is_public(self) -> bool:
+        """Whether this is a built-in public benchmark. A user's subclass of one may read other files."""
+        return False
+
+    def is_divided(self, split: str) -> bool:
+        """Whether this package drew the split, as opposed to the user or the benchmark's authors."""
+        return False
+
     def require(self, splits: Sequence[str], images: bool, download: bool) -> None:  # noqa: B027
         """Fetch what is missing if `download`, else raise a `VQAError` that says how to get it."""
 

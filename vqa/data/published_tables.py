@@ -41,6 +41,10 @@ class PublishedTables(CustomDataset):
     def splits(self) -> tuple[str, ...]:
         return ("train", "test") if self.trains_on_val else ("train", "val", "test")
 
+    @property
+    def is_public(self) -> bool:
+        return type(self).__module__.startswith("vqa.data.")
+
     def require(self, splits: Sequence[str], images: bool, download: bool) -> None:
         if unknown := [split for split in splits if split not in self.splits]:
             raise VQAError(f"{self.title} has no split {unknown[0]!r}. Choose from {', '.join(self.splits)}.")

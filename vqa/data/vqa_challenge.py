@@ -67,6 +67,9 @@ class VQA(Benchmark):
             return ["train", *self.parts("val")]
         return [{"val": "val1", "test": "val2"}.get(split, split) if self.halves else split]
 
+    def is_divided(self, split: str) -> bool:
+        return any(part in ("val1", "val2") for part in self.parts(split))
+
     def question_sources(self, split: str) -> dict[Path, Source]:
         sources = {}
         for part in map(_whole, self.parts(split)):
