@@ -32,17 +32,25 @@ def score_answers(
     assessor: Assessor,
     risk: float | None,
     shown_instead: Mapping[str, str],
+    is_trained: Sequence[bool] | np.ndarray | None = None,
+    left_out_trained: int = 0,
 ) -> dict[str, Any]:
     """The summary that metrics.json holds. Given a folder, it writes that file and the others there.
 
-    A skipped picture's questions count as wrong. A pass that was cut short scores the rows that it reached.
+    A skipped image's questions count as wrong. A pass that was cut short scores the rows that it reached.
+    `is_trained` says, for each example, whether the model trained on its image. `left_out_trained` counts the
+    questions that were dropped from `examples` for that reason.
     """
     is_whole = len(answers) == is_answerable.sum()
     rows = range(len(examples)) if is_whole else sorted(answers)
     scored = [examples[row] for row in rows]
     predictions = [_prediction(examples[row], answers.get(row), dataset.task) for row in rows]
+    if is_trained is not None:
+        pairs = zip(predictions, rows, strict=True)
+        predictions = [replace(p, trained_image=True) if is_trained[row] else p for p, row in pairs]
+    notes = {"left_out_trained": left_out_trained} if left_out_trained else {}
     if folder is None:
-        return score(dataset, scored, predictions, seen, classes, wordings).summary
+        return score(dataset, scored, predictions, seen, classes, wordings).summary | notes
     for place, row in enumerate(rows):
         if row in answers:
             found = assessor.assess(answers[row], dataset.task == "multiple_choice", risk)
@@ -52,9 +60,8 @@ def score_answers(
                 assessment=found,
                 shown_image=shown_instead.get(examples[row].image),
             )
-    notes = {}
     if skipped_images:
-        notes = {"skipped_images": skipped_images, "skipped_questions": int((~is_answerable).sum())}
+        notes |= {"skipped_images": skipped_images, "skipped_questions": int((~is_answerable).sum())}
     return write_outputs(folder, dataset, split, scored, predictions, seen, classes, notes, risk, wordings)
 
 

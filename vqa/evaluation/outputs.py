@@ -133,6 +133,7 @@ def _rows(
     counts = None if seen is None else counts_by_key(seen, key)
     by_id = {prediction.question_id: prediction for prediction in predictions}
     wording = wordings.labels([example.question for example in examples]) if wordings else None
+    any_trained = any(prediction.trained_image for prediction in predictions)
     for index, example in enumerate(examples):
         prediction = by_id.get(example.question_id)
         row: dict[str, Any] = {
@@ -142,6 +143,8 @@ def _rows(
             "question": example.question,
             "confidence": prediction and prediction.confidence,
         }
+        if any_trained:
+            row["trained_image"] = bool(prediction and prediction.trained_image)
         if prediction and prediction.shown_image:
             row["shown_image"] = prediction.shown_image
         assessment = prediction.assessment if prediction else None

@@ -46,6 +46,7 @@ class Prediction:
     confidence: float | None = None
     assessment: Assessment | None = None  # from this project's models, never from a file
     shown_image: str | None = None  # the picture that the model got, if not the question's own
+    trained_image: bool = False  # whether the model trained on the question's image
     # What another system's file says of the question. Without an id, the picture stands in for one.
     image: str | None = field(default=None, compare=False)
     question: str | None = field(default=None, compare=False)

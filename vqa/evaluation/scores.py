@@ -46,13 +46,12 @@ def score(
     values = accuracies(scoring, dataset.task, answers, known)
     summary: dict[str, Any] = {"accuracy": _percent(values)}
     references = [_references(scoring, dataset.task, example) for example in known]
-    broken_down = {"accuracy": values}
+    by_scorer = {"accuracy": values}
     for name, scorer in scoring.scorers_for(references).items():
         if name != "accuracy":
-            further = _scored(scorer, answers, references)
-            summary[name] = _percent(further)
-            if name in scoring.broken_down:
-                broken_down[name] = further
+            by_scorer[name] = _scored(scorer, answers, references)
+            summary[name] = _percent(by_scorer[name])
+    broken_down = {name: by_scorer[name] for name in by_scorer if name in ("accuracy", *scoring.broken_down)}
     for task in TASKS:
         texts = [getattr(prediction, task) if prediction else None for prediction in given]
         if any(text is not None for text in texts):
@@ -67,6 +66,9 @@ def score(
     if classes is not None:
         summary["coverage"] = _coverage(scoring, known, classes)
     summary["questions"] = len(known)
+    novelty = [None if p and p.trained_image else "new" for p in given]
+    if None in novelty:
+        summary["new_images"] = _breakdown(novelty, by_scorer).get("new", {"count": 0})
     for name, labels in _labels(known).items():
         if groups := _breakdown(labels, broken_down):
             summary[f"by_{name}"] = groups

@@ -21,6 +21,7 @@ _LABELS = {
     "train_rows_without_answer": "training rows left out for having no answer",
     "rows_without_picture": "rows left out for having no picture",
     "train_rows_without_picture": "training rows left out for having no picture",
+    "left_out_trained": "questions left out, as the model trained on their pictures",
     "missing_ids": "questions that the file does not answer",
     "extra_ids": "answers to no question of the split",
     "repeated_ids": "questions answered more than once",
@@ -83,6 +84,11 @@ def _adds_nothing(group: Mapping[str, Any]) -> bool:
 
 def _scores(split: str, summary: Mapping[str, Any]) -> str:
     rows = [[_label(name), two_decimals(v)] for name, v in summary.items() if isinstance(v, float)]
+    if new := summary.get("new_images"):
+        accuracy = two_decimals(new["accuracy"]) if new["count"] else ""
+        rows.insert(
+            1, ["accuracy on pictures that the model did not train on", accuracy, f"{new['count']:,}"]
+        )
     rows += [[_label(name), "", f"{v:,}"] for name, v in summary.items() if isinstance(v, int)]
     if reliability := summary.get("reliability"):
         rows.append([_CONFIDENCE[reliability.get("calibrated")]])
