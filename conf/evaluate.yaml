@@ -1,9 +1,10 @@
 defaults:
   - common
   - _self_
-  - profile: paper # only so that a data set may choose one
+  - profile: null
   - data: null # the checkpoint's, unless given
   - trainer: default
+  - override profile: null # a data set names a profile, which only training takes
 
 checkpoint: null # a file, a folder that save_pretrained wrote, or a hub name
 predictions: null # any system's answers to score instead of a checkpoint

@@ -33,6 +33,7 @@ def _memory_on_and_off(data: str) -> list[str]:
 
 
 VISUAL7W = f"data=visual7w backbone=dinov2_small {SEEDS}"
+PLAIN_ADAM = "optim.name=adam optim.weight_decay=0.0 optim.warmup=0.0"
 PLAN = {
     "san_all": Table([f"experiment=san_table1 encoder=cnn,lstm attention.layers=2 {SEEDS}"]),
     "san_reduced": Table([f"experiment=san_table2 encoder=cnn,lstm attention.layers=2 {SEEDS}"]),
@@ -43,7 +44,7 @@ PLAN = {
     "visual7w": Table(
         [
             f"model=recall memory=none attention=dot,none {VISUAL7W}",
-            f"experiment=daquar_memvqa optim.schedule=cosine trainer.max_epochs=12 {VISUAL7W}",
+            f"experiment=daquar_memvqa {PLAIN_ADAM} trainer.max_epochs=12 {VISUAL7W}",
         ],
         "model=memvqa",
     ),

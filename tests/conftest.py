@@ -1,4 +1,6 @@
+import functools
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -45,6 +47,31 @@ def shared():
 def shapes(tmp_path_factory):
     """The overrides of a made-up data set: 72 training, 21 validation and 21 test questions."""
     return support.shapes(tmp_path_factory.mktemp("shapes"))
+
+
+@pytest.fixture(scope="session")
+def text_model(tmp_path_factory):
+    """The override of a tiny sentence encoder with random weights."""
+    from tests import tiny_networks
+
+    return tiny_networks.text_model(tmp_path_factory.mktemp("text_model"))
+
+
+@pytest.fixture(scope="session")
+def trained(shapes, cache_dir, tmp_path_factory, request):
+    """`trained("model=memvqa")` is the folder of a tiny run on `shapes`, which is trained once a session.
+
+    Tests share it, so one that writes there takes `support.copied(run, tmp_path / "run")`.
+    """
+
+    @functools.cache
+    def trained(*overrides):
+        reads_text = re.search("recall|ensemble|best|balanced|pretrained", " ".join(overrides))
+        text = request.getfixturevalue("text_model") if reads_text else []
+        folder = tmp_path_factory.mktemp("trained")
+        return support.train(folder, *shapes, *text, f"cache_dir={cache_dir}", "batch_size=16", *overrides)
+
+    return trained
 
 
 @pytest.fixture(scope="module")

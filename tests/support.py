@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import shutil
 import sys
 from pathlib import Path
 from unittest import mock
@@ -15,7 +16,7 @@ TINY_BACKBONE = ["backbone=resnet18", "backbone.weights=random", "backbone.size=
 FLOAT32 = ["backbone.precision=float32", "trainer.precision=32"]  # also on a CPU that has bf16
 TINY_MODEL = ["sizes.embedding=8", "sizes.hidden=16", "sizes.filters=[4,6,6]", "sizes.attention=8"]
 QUIET = ["trainer.accelerator=cpu", "trainer.enable_progress_bar=false"]
-TINY = ["profile=paper", *TINY_BACKBONE, *TINY_MODEL, *QUIET, *FLOAT32, "trainer.max_epochs=1"]
+TINY = [*TINY_BACKBONE, *TINY_MODEL, *QUIET, *FLOAT32, "trainer.max_epochs=1"]
 
 
 def run(main, *arguments):
@@ -25,7 +26,7 @@ def run(main, *arguments):
 
 
 def train(folder, *overrides):
-    """Trains a tiny model into `folder` and returns it. Later overrides replace earlier ones."""
+    """Trains a tiny model into `folder`, by the default recipe. Later overrides replace earlier ones."""
     from vqa.cli.train import main
 
     run(main, *merged(*TINY, *overrides), f"hydra.run.dir={folder}")
@@ -42,6 +43,21 @@ def evaluate(folder, *overrides):
 def merged(*overrides):
     by_key = {str(override).partition("=")[0]: str(override) for override in overrides}
     return list(by_key.values())
+
+
+def best(folder):
+    return Path(folder) / "checkpoints" / "best.ckpt"
+
+
+def copied(folder, to):
+    """A copy of a shared run, for a test that changes it."""
+    return Path(shutil.copytree(folder, to))
+
+
+def contents(folder):
+    """Each file's bytes, by its path within `folder`."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
 def metrics(folder):

@@ -14,7 +14,11 @@ sizes:
   attention: 64
 
 optim:
+  name: adamw # the paper's schedule dies away too soon on 6,000 questions
   lr: 2e-3
+  weight_decay: 0.05
+  schedule: cosine
+  warmup: 0.05
 
 trainer:
   max_epochs: 20

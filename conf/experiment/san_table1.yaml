@@ -2,7 +2,7 @@
 # SAN's Table 1: DAQUAR-ALL. Three layers too, of which the paper says only that they do no better.
 # profile=paper gives the paper's sizes and SGD, which learn DAQUAR's pictures by heart.
 defaults:
-  - override /recipe@_global_: san_table_${profile}
+  - override /recipe: san_table_${profile}
   - override /model: san
   - override /data: daquar
   - override /backbone: vgg16

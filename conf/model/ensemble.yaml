@@ -2,6 +2,7 @@
 defaults:
   - recall
   - override /memory: balanced
+  - override /recipe: recall_paper
 
 model:
   _target_: vqa.models.ensemble.Ensemble

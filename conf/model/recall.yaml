@@ -4,6 +4,7 @@ defaults:
   - override /encoder: pretrained
   - override /attention: dot
   - override /memory: exemplar
+  - override /recipe: recall_${profile}
 
 model:
   _target_: vqa.models.recall.Recall
@@ -14,16 +15,3 @@ model:
   taught_bonus: 1.0 # added to the score of an answer that was taught and never trained on
   normalize: true # scale each region's features to a mean square of 1
   prior_penalty: 0.1 # lowers an answer's score by this times its log frequency, when answering
-
-answers: 3000
-
-sizes:
-  embedding: 256
-  hidden: 256
-  attention: 256
-
-optim:
-  lr: 2e-3
-
-trainer:
-  max_epochs: 8

@@ -3,6 +3,7 @@ defaults:
   - override /encoder: cnn
   - override /attention: stacked
   - override /memory: none
+  - override /recipe: san_${profile}
 
 model:
   _target_: vqa.models.san.SAN

@@ -4,6 +4,7 @@ defaults:
   - override /encoder: null
   - override /attention: null
   - override /memory: none
+  - override /recipe: vlm
 
 model:
   _target_: vqa.models.vlm.VLM
@@ -14,15 +15,3 @@ model:
   lora_rank: 16
   lora_alpha: 32.0
   max_new_tokens: 16 # where a written answer is cut off
-
-answers: null
-targets: consensus
-batch_size: 16
-
-optim:
-  lr: 5e-4
-  weight_decay: 0.0
-
-trainer:
-  max_epochs: 3 # 0: zero-shot
-  log_every_n_steps: 10

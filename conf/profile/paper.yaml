@@ -1,2 +1,4 @@
 # @package _global_
-# The papers' sizes, on a CNN's grids. The large data sets and the papers' presets choose it.
+# The papers: VGG-16 at 448 px, and recipe/MODEL_paper.yaml. The large data sets choose it.
+defaults:
+  - override /backbone: vgg16

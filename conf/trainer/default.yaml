@@ -1,10 +1,10 @@
 # Arguments of Lightning's Trainer.
-accelerator: auto
+accelerator: auto # a CUDA GPU if there is one, else the CPU; or cpu, cuda, mps
 devices: 1
 num_nodes: 1
 strategy: auto # DDP on more than one device
 precision: auto # bf16-mixed on a GPU or CPU that has it natively, else 32
-max_epochs: 12 # or auto: 1000 / sqrt(training questions), from 6 to 50
+max_epochs: null # the recipe sets it
 min_epochs: null
 max_steps: -1
 min_steps: null

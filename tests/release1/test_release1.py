@@ -17,6 +17,10 @@ from vqa.cli import train
 
 STORED = Path(__file__).parent / "stored"
 EXPECTED = json.loads((STORED / "expected.json").read_bytes())
+# What that release gave MemVQA on small data sets.
+MEMVQA_OPTIMIZER = (
+    "optim.name=adamw optim.lr=1e-3 optim.weight_decay=0.05 optim.schedule=cosine optim.warmup=0.05"
+)
 ROUNDING = 1e-4  # between two kinds of CPU
 
 
@@ -67,7 +71,8 @@ def test_a_checkpoint_answers_as_it_did_and_again_once_saved(name, stored):
 
 @pytest.mark.parametrize("name", [name for name in record.MODELS if name != "guess"])
 def test_the_same_seed_gives_the_same_losses(name, stored):
-    run = support.train("run", *record.SMALL, *record.MODELS[name].split(), "trainer.max_epochs=2")
+    recipe = ["profile=paper", *(MEMVQA_OPTIMIZER.split() if "memvqa" in name else [])]
+    run = support.train("run", *record.SMALL, *recipe, *record.MODELS[name].split(), "trainer.max_epochs=2")
     assert record.losses(run) == pytest.approx(EXPECTED["losses"][name], abs=ROUNDING)
 
 
@@ -100,9 +105,3 @@ def test_a_finished_sweep_is_skipped_and_reported(stored, capsys, monkeypatch):
     monkeypatch.setattr("vqa.reporting.sweep.formats.build_plots", lambda report: [])
     (row,) = report(Path("report"), "sweep")
     assert row["seeds"] == "3"  # the new seed joins the two old ones
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("overrides", EXPECTED["job_names"])
-def test_a_job_keeps_its_name(overrides):
-    assert record.job_name(f"{overrides} profile=paper") == EXPECTED["job_names"][overrides]

@@ -29,7 +29,7 @@ def test_trains_and_its_checkpoint_scores_the_same(choice, shapes, tmp_path):
     run = train(tmp_path / "run", *shapes, "batch_size=16", *choice.split())
     assert metrics(run)["val"]["questions"] == 21
     assert "val/accuracy" in (run / "log" / "metrics.csv").read_text(encoding="utf-8")
-    assert torch.load(run / "checkpoints" / "last.ckpt", weights_only=True)["vqa"]["format"] == 2
+    assert torch.load(run / "checkpoints" / "last.ckpt", weights_only=True)["vqa"]["format"] == 3
 
     # Another batch size gives every question other batch mates and other padding.
     again = evaluate(tmp_path / "again", f"checkpoint={run}/checkpoints/best.ckpt", "batch_size=1")

@@ -10,8 +10,8 @@ import torch
 from tests import support
 from tests.training.test_python import composed
 from vqa.cli.continuing import with_earlier_settings
+from vqa.recipes import auto_epochs
 from vqa.reporting.sweep.rows import find_runs, group_runs, varying_columns
-from vqa.training.trainer import auto_epochs
 
 FIRST_RELEASE = Path(__file__).parents[1] / "release1" / "stored"
 
@@ -19,9 +19,9 @@ FIRST_RELEASE = Path(__file__).parents[1] / "release1" / "stored"
 @pytest.mark.parametrize(
     ("overrides", "backbone", "hidden"),
     [
-        ("model=memvqa data=vqa answers=3000", "resnet50", 512),
+        ("model=memvqa data=vqa answers=3000", "vgg16", 512),
         ("model=memvqa data=daquar", "siglip_base", 192),
-        ("model=memvqa data=daquar profile=paper", "resnet50", 512),
+        ("model=memvqa data=daquar profile=paper", "vgg16", 512),
         ("model=san data=custom backbone=vgg16", "vgg16", 256),
         ("experiment=san_table1 data=cocoqa", "vgg16", 500),
     ],
@@ -61,7 +61,7 @@ def test_a_users_recipe_for_a_data_set_wins_over_the_profiles(tmp_path):
     assert (config.sizes.hidden, config.sizes.attention) == (1000, 64)
 
 
-@pytest.mark.parametrize(("profile", "epochs"), [("small_data", "auto"), ("paper", 12)])
+@pytest.mark.parametrize(("profile", "epochs"), [("small_data", "auto"), ("paper", 20)])
 def test_memvqas_schedule_follows_the_profile(profile, epochs):
     assert composed("model=memvqa", "data=slake", f"profile={profile}").trainer.max_epochs == epochs
 
@@ -94,7 +94,7 @@ def test_fewer_questions_get_more_epochs_and_fewer_steps():
 
 @pytest.mark.slow
 def test_the_small_data_recipe_resumes_exactly_for_its_automatic_epochs(shapes, tmp_path, monkeypatch):
-    monkeypatch.setattr("vqa.training.trainer.MOST_EPOCHS", 3)
+    monkeypatch.setattr("vqa.recipes.MOST_EPOCHS", 3)
     options = [
         *shapes,
         "profile=small_data",

@@ -30,7 +30,7 @@ REFUSED = {
     "memory=lrua batch_size=2000": "memory.slots=16000",
     "trainer.gradient_clip_val=1": "optim.clip",
     "trainer.precision=16-mixed": "bf16-mixed",
-    "trainer.accelerator=abacus": "trainer settings",
+    "trainer.accelerator=abacus": "no abacus",
     "trainer.num_nodes=2": "srun or torchrun",
     "trainer.max_epochs=0": "no step to train",
     "init_from=/no/such.ckpt": "no checkpoint",

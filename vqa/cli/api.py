@@ -9,12 +9,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from hydra.core.global_hydra import GlobalHydra
-
 from vqa.cli import evaluate as evaluate_command
 from vqa.cli import train as train_command
 from vqa.cli.overrides import quote
 from vqa.errors import VQAError
+from vqa.recipes import own_hydra
 
 
 @dataclass(frozen=True)
@@ -74,13 +73,11 @@ def _as_typed(value: Any) -> str:
 @contextmanager
 def _own_hydra() -> Iterator[None]:
     """Hydra keeps global state and takes over logging. The caller gets both back as they were."""
-    hydra = GlobalHydra.instance().hydra
     handlers = logging.root.handlers[:]
     level = logging.root.level
-    GlobalHydra.instance().clear()
     try:
-        yield
+        with own_hydra():
+            yield
     finally:
-        GlobalHydra.instance().hydra = hydra
         logging.root.handlers[:] = handlers
         logging.root.setLevel(level)

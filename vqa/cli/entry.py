@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
-import platformdirs
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
@@ -21,11 +20,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from vqa.cli.overrides import as_hydra_overrides, is_override
 from vqa.errors import VQAError
+from vqa.recipes import CONFIG_DIR
 from vqa.runs.folder import new_run_name
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel has conf/ inside the package, and a checkout beside it.
-CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 def run_hydra(
@@ -129,5 +125,4 @@ def _run_name() -> str:
     return new_run_name()
 
 
-OmegaConf.register_new_resolver("user_cache", lambda: platformdirs.user_cache_dir("vqa"), replace=True)
 OmegaConf.register_new_resolver("run_name", lambda *_: _run_name(), replace=True)

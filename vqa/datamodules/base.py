@@ -28,9 +28,9 @@ from vqa.data.example import Example
 from vqa.data.opening import open_dataset, with_absolute_paths
 from vqa.datamodules.loading import BatchLoader, Position, deliver
 from vqa.datamodules.scoring import score_answers
+from vqa.devices import choose_device
 from vqa.errors import VQAError
 from vqa.evaluation.wording import Wordings
-from vqa.features.extractor import device_kind, own_gpu
 from vqa.features.frozen import FrozenNetworks
 from vqa.result import Answer
 
@@ -188,7 +188,7 @@ class BaseDataModule(LightningDataModule):
             name: self._with_swapped_pictures(cache.parsed()) for name, cache in self.caches.items()
         }
         self._examples = {}
-        self.networks.device = self._network_device()
+        self.networks.device = choose_device(self.accelerator, self.devices)
         data = InputData(
             self.dataset,
             self.splits,
@@ -235,12 +235,6 @@ class BaseDataModule(LightningDataModule):
         self._per_image = self.loader_config.questions_per_image if model.groups_by_image else 1
         if train := self.collators.get("train"):
             self.training_rows = np.flatnonzero(train.is_answerable & model.trainable(train))
-
-    def _network_device(self) -> torch.device:
-        kind = device_kind(self.accelerator)
-        if kind != "cuda":
-            return torch.device(kind)
-        return torch.device(kind, own_gpu() if isinstance(self.devices, int) else self.devices[0])
 
     def close(self) -> None:
         """Frees what the inputs keep on the device."""

@@ -8,13 +8,14 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from vqa.devices import device_kind, own_gpu
 from vqa.digests import digest_bytes, digest_files
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.features.cache.grids import Grids
 from vqa.features.cache.shards import FLOAT16
 from vqa.features.cache.store import Store
-from vqa.features.extractor import Extractor, device_kind, extract_on_devices, grid_bytes, own_gpu
+from vqa.features.extractor import Extractor, extract_on_devices, grid_bytes
 from vqa.features.images import open_image
 from vqa.features.importing.imported import import_features, match_images, open_imported, space_to_import
 from vqa.features.variants import candidate_stores, choose_store, convert_from_float16

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from vqa.cluster import local_rank, usable_cores
+from vqa.cluster import usable_cores
 from vqa.digests import digest_file
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
@@ -38,22 +38,6 @@ def grid_bytes(backbone: Backbone) -> int:
 
 def images_per_shard(backbone: Backbone) -> int:
     return max(1, min(stores.SHARD_IMAGES, stores.SHARD_BYTES // grid_bytes(backbone)))
-
-
-def device_kind(accelerator: str) -> str:
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    wanted = {"auto": list(available), "gpu": ["cuda", "mps"]}.get(accelerator, [accelerator])
-    kind = next((kind for kind in wanted if available.get(kind)), None)
-    if kind is None:
-        raise VQAError(
-            f"This machine has no {accelerator} to extract features on. Use the accelerator `cpu`."
-        )
-    return kind
-
-
-def own_gpu() -> int:
-    rank = local_rank()
-    return rank % torch.cuda.device_count() if rank else torch.cuda.current_device()
 
 
 def extract_on_devices(kind: str, indices: list[int], *arguments: Any) -> None:

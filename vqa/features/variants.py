@@ -6,10 +6,11 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from vqa.devices import device_kind
 from vqa.features.backbone import Backbone
 from vqa.features.cache.shards import FLOAT16, write_shard
 from vqa.features.cache.store import Store
-from vqa.features.extractor import device_kind, grid_bytes, images_per_shard
+from vqa.features.extractor import grid_bytes, images_per_shard
 from vqa.features.precision import AUTO, BFLOAT16, FLOAT32, has_native_bf16
 
 

@@ -17,6 +17,7 @@ from vqa.errors import VQAError
 from vqa.models import construction
 from vqa.models.base import Model
 from vqa.models.optimization import TrainingConfig
+from vqa.recipes import auto_epochs
 from vqa.runs.data_state import pictures_digest, questions_digest
 from vqa.runs.record import Outcome
 from vqa.training.calibrating import Calibrator, fit_novelty
@@ -25,7 +26,7 @@ from vqa.training.progress import say_needs
 from vqa.training.resuming import ResumedRun, clear_earlier_run
 from vqa.training.saving import Saver, validation_accuracy
 from vqa.training.settings import TrainSettings
-from vqa.training.trainer import auto_epochs, extract_as, make_trainer
+from vqa.training.trainer import extract_as, make_trainer
 from vqa.training.transfer import load_matching
 
 log = logging.getLogger(__name__)

@@ -14,15 +14,14 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from vqa import cluster
 from vqa.datamodules.base import BaseDataModule
+from vqa.devices import device_kind
 from vqa.errors import VQAError
 from vqa.features.precision import has_native_bf16
+from vqa.recipes import FEWEST_EPOCHS
 from vqa.training.allocator import reuse_freed_memory
 from vqa.training.hardware import check_gpus, check_ranks
 from vqa.training.lightning_fixes import Quiet, SafeCheckpointIO, leave_signals_alone
 from vqa.training.progress import FirstLine, progress_callback
-
-FEWEST_EPOCHS = 6
-MOST_EPOCHS = 50
 
 
 def make_trainer(
@@ -38,6 +37,7 @@ def make_trainer(
     _refuse_unsupported(options)
     if options["max_epochs"] == "auto":
         options["max_epochs"] = FEWEST_EPOCHS  # until the data's size is known
+    options["accelerator"] = device_kind(options["accelerator"])
     check_gpus(options["accelerator"])
     check_ranks(options, os.environ)
     if options["enable_progress_bar"]:
@@ -71,11 +71,6 @@ def make_trainer(
     if device.type == "cpu":
         reuse_freed_memory()
     return trainer
-
-
-def auto_epochs(questions: int) -> int:
-    """`max_epochs=auto`. The steps grow as the square root of the data: 26 epochs of 1,500, 10 of 10,000."""
-    return min(max(round(1000 / questions**0.5), FEWEST_EPOCHS), MOST_EPOCHS)
 
 
 def extract_as(trainer: Trainer, data: BaseDataModule) -> None:

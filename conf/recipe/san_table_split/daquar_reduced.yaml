@@ -1,3 +1,4 @@
 # @package _global_
-defaults:
-  - daquar
+# All the training pictures, as in the paper.
+data:
+  train_on: train+val

@@ -1,2 +1,0 @@
-# @package _global_
-answers: 5000 # as in the paper
