@@ -4,17 +4,16 @@ Training, evaluation, extraction and `Answerer` only loop over the inputs that a
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from PIL.Image import Image
+from PIL.Image import Image, Resampling
 from torch import Tensor
-from tqdm import tqdm
 
 from vqa.batching.batch import hash_to_id
 from vqa.batching.parsed import NONE, ParsedSplit
@@ -31,13 +30,14 @@ from vqa.features.extraction import prepare_grids, space_needed
 from vqa.features.frozen import FrozenNetworks
 from vqa.features.images import open_image
 from vqa.features.precision import arithmetic
-from vqa.features.text_model import cached_array
+from vqa.features.text_model import _cached_file
 from vqa.features.views import view_name
 from vqa.files import in_units
 from vqa.nn.parts import Regions
+from vqa.progress import progress
 from vqa.text import tokenize
 
-SAMPLED_AT_ONCE = 16  # pictures
+SAMPLED_AT_ONCE = 16  # images
 
 
 @dataclass
@@ -48,10 +48,10 @@ class InputData:
     splits: Mapping[str, ParsedSplit]
     cache_dir: Path
     skip_bad_images: bool = False
-    accelerator: str = "auto"  # where networks extract, and on how many devices or on which
+    accelerator: str = "auto"  # the device that frozen networks extract on
     devices: int | Sequence[int] = 1
     is_for_training: bool = False  # whether steps will be taken on the split `train`
-    skipped: set[str] = field(default_factory=set)  # an input adds the pictures that it cannot read
+    skipped: set[str] = field(default_factory=set)  # the images that an input could not read
 
     @cached_property
     def pictures(self) -> dict[str, Path]:
@@ -59,16 +59,28 @@ class InputData:
         return {image: self.dataset.image_path(image) for image in images}
 
     def picture_rows(self, images: Sequence[str]) -> dict[str, np.ndarray]:
-        """For each split, the position of each question's picture in `images`, or NONE."""
+        """For each split, the position of each question's image in `images`, or NONE."""
         position = {image: row for row, image in enumerate(images)}
         return {
             name: np.array([position.get(image, NONE) for image in split.images])[split.image]
             for name, split in self.splits.items()
         }
 
+    def open_image(self, path: Path) -> Image:
+        return open_image(path)
+
+    def readable_images(self, task: str) -> Iterator[tuple[int, Image]]:
+        """Each image of `pictures` that can be read, with its position."""
+        for row, path in enumerate(progress(self.pictures.values(), task, "images")):
+            try:
+                yield row, self.open_image(path)
+            except VQAError as error:
+                if not self.skip_bad_images:
+                    raise VQAError(f"{error} Mend it, or pass skip_bad_images=true.") from None
+
 
 class Picture:
-    """One picture that is being asked about. Inputs keep what they compute from it in `computed`."""
+    """The image that is being asked about. Inputs keep what they compute from it in `computed`."""
 
     def __init__(self, image: Image) -> None:
         self.image = image
@@ -84,12 +96,16 @@ class Input:
     """Gives `batch.inputs[name]`: a tensor, or a dictionary or dataclass of tensors."""
 
     name: str
-    network: Literal["backbone", "text_model"] | None = None  # the frozen network that it runs
-    needs_pictures = False  # whether it reads the pictures' files
+    network: Literal["backbone", "text_model"] | None = None  # the pretrained network that it needs
+    needs_pictures = False  # whether it reads the image files
     groups_by_image = False  # whether a batch is cheaper when an image's questions come together
 
+    def backbone_keys(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """The keys of `backbone.*` that a new model opens, given those that were asked for."""
+        return keys
+
     def open(self, networks: FrozenNetworks, stored: Mapping[str, Any] | None) -> None:
-        """Called first. `stored` is what `describe` gave when the model was trained, if it has been."""
+        """Called before `prepare` or `live`. `stored` is what `describe` gave for a trained model."""
         self.networks = networks
         if stored is not None and stored != self.describe():
             raise VQAError(
@@ -102,7 +118,7 @@ class Input:
         return {}
 
     def cache_bytes(self, pictures: int, cache_dir: Path) -> int:
-        """The disk that `prepare` will take for so many pictures, if that is much."""
+        """The disk space that `prepare` will take for this many images, if it is large."""
         return 0
 
     def prepare(self, data: InputData) -> None:
@@ -118,11 +134,11 @@ class Input:
         return self.collate(split, rows)
 
     def live(self, picture: Picture, questions: ParsedSplit) -> Any:
-        """The value for new questions about one picture, with no cache."""
+        """The value for new questions about one image, with no cache."""
         raise NotImplementedError
 
     def place(self, device: torch.device, resident: bool | None) -> None:
-        """Told where batches will go, so that it may keep data there."""
+        """Names the device that batches will go to, so that the input may keep its data there."""
 
     def deliver(self, collated: Any) -> Any:
         """Finishes a collated value in the main thread."""
@@ -146,10 +162,10 @@ class Input:
 
 
 class PictureInput(Input):
-    """An array of fixed shape for each picture. A subclass sets `name` and implements `compute`.
+    """An array of fixed shape for each image. A subclass sets `name` and implements `compute`.
 
-    Its value in a batch is [questions, ...]. Whatever changes the arrays belongs in `describe`, which
-    also keys the cache.
+    Its value in a batch is [questions, ...]. The arrays are cached on disk and read batch by batch.
+    Whatever changes them belongs in `describe`, which also keys the cache.
     """
 
     needs_pictures = True
@@ -158,46 +174,88 @@ class PictureInput(Input):
         raise NotImplementedError
 
     def prepare(self, data: InputData) -> None:
-        digests = digest_files(list(data.pictures.values()), data.cache_dir)
-        key = [type(self).__qualname__, self.describe(), [str(digest) for digest in digests]]
-        table = cached_array([*key, data.skip_bad_images], data.cache_dir, lambda: self._compute_all(data))
-        data.skipped.update(image for image, ok in zip(data.pictures, table["ok"], strict=True) if not ok)
-        self._values = table["value"]
+        digests = [str(digest) for digest in digest_files(list(data.pictures.values()), data.cache_dir)]
+        key = [type(self).__qualname__, self.describe(), digests, data.skip_bad_images]
+        self._file = _cached_file(key, data.cache_dir, partial(self._write_table, data))
         self._rows = data.picture_rows(list(data.pictures))
+        if data.skip_bad_images:
+            is_readable = np.load(self._file, mmap_mode="r")["ok"]
+            data.skipped.update(image for image, ok in zip(data.pictures, is_readable, strict=True) if not ok)
 
-    def collate(self, split: str, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(self._values[self._rows[split][rows]])
+    def collate(self, split: str, rows: np.ndarray) -> Any:
+        # The file is mapped anew for each batch, as a lasting map would keep every page that it has read.
+        return torch.from_numpy(np.load(self._file, mmap_mode="r")["value"][self._rows[split][rows]])
 
-    def live(self, picture: Picture, questions: ParsedSplit) -> Tensor:
+    def live(self, picture: Picture, questions: ParsedSplit) -> Any:
         if self.name not in picture.computed:
             picture.computed[self.name] = np.asarray(self.compute(picture.image))
         return torch.from_numpy(np.stack([picture.computed[self.name]] * len(questions)))
 
-    def _compute_all(self, data: InputData) -> np.ndarray:
-        """A record for each picture: whether it could be read, and its array."""
+    def _write_table(self, data: InputData, path: Path) -> None:
+        """Writes a .npy file with a record for each image: whether it could be read, and its array."""
         table = None
-        paths = tqdm(data.pictures.values(), f"Computing {self.name}", delay=2, leave=False, disable=None)
-        for row, path in enumerate(paths):
-            try:
-                picture = open_image(path)
-            except VQAError as error:
-                if data.skip_bad_images:
-                    continue
-                raise VQAError(f"{error} Mend it, or pass skip_bad_images=true.") from None
-            value = np.asarray(self.compute(picture))
-            if table is None:
-                table = np.zeros(len(data.pictures), [("ok", bool), ("value", value.dtype, value.shape)])
-            table[row] = (True, value)
+        with path.open("wb") as file:
+            for row, image in data.readable_images(f"Preparing {self.name}"):
+                value = np.asarray(self.compute(image))
+                if table is None:
+                    record = np.dtype([("ok", bool), ("value", value.dtype, value.shape)])
+                    table = np.lib.format.open_memmap(path, "w+", record, (len(data.pictures),))
+                file.seek(table.offset + row * table.itemsize)  # a write through the map would stay in memory
+                file.write(np.array((True, value), table.dtype).tobytes())
         if table is None:
             raise VQAError("No picture can be read: check that this is the right place for them.")
-        return table
+
+
+@dataclass
+class Pixels:
+    values: Tensor  # [images, 3, size, size] uint8 RGB, with each image of the batch once
+    index: Tensor  # [questions]: each question's image in `values`
+
+
+class PixelInput(PictureInput):
+    """Each whole image as `Pixels`, decoded from its file for every batch. `size` None is the backbone's."""
+
+    name = "pixels"
+    groups_by_image = True
+    streams = True
+
+    def __init__(self, size: int | None = None) -> None:
+        self.size = size or 0
+        self.network = None if size else "backbone"
+
+    def open(self, networks: FrozenNetworks, stored: Mapping[str, Any] | None) -> None:
+        if self.network and networks.backbone:
+            self.size = networks.backbone.describe().get("size", 0)
+        if not self.size:
+            raise VQAError("Imported features have no size in pixels. Give one, as in PixelInput(224).")
+        super().open(networks, stored)
+
+    def describe(self) -> dict[str, Any]:
+        return {"size": self.size}
+
+    def compute(self, picture: Image) -> np.ndarray:
+        return np.array(picture.size)  # pixels are not cached: the table only records which files are sound
+
+    def prepare(self, data: InputData) -> None:
+        super().prepare(data)
+        self._open_image = data.open_image
+        self._paths = list(data.pictures.values())
+
+    def collate(self, split: str, rows: np.ndarray) -> Pixels:
+        distinct, index = np.unique(self._rows[split][rows], return_inverse=True)
+        values = [self._resized(self._open_image(self._paths[row])) for row in distinct]
+        return Pixels(torch.stack(values), torch.from_numpy(index))
+
+    def live(self, picture: Picture, questions: ParsedSplit) -> Pixels:
+        return Pixels(self._resized(picture.image)[None], torch.zeros(len(questions), dtype=torch.long))
+
+    def _resized(self, image: Image) -> Tensor:
+        resized = image.resize((self.size, self.size), Resampling.BICUBIC)
+        return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
 
 
 class PictureIdInput(PictureInput):
-    """[questions]: a number that tells pictures apart by their pixels, whatever their names.
-
-    Where training opens no picture, as with imported features, it has only their names to go by.
-    """
+    """[questions]: a number that identifies an image by its pixels, or by its name if there are none."""
 
     name = "picture_ids"
     needs_pictures = False
@@ -215,15 +273,19 @@ class PictureIdInput(PictureInput):
     def prepare(self, data: InputData) -> None:
         if self.by == "pixels":
             super().prepare(data)
-            return
-        images = [image for split in data.splits.values() for image in split.images]
-        self._values = np.array([hash_to_id(image) for image in images])
-        self._rows = data.picture_rows(images)
+            self._ids = np.load(self._file)["value"]
+        else:
+            images = [image for split in data.splits.values() for image in split.images]
+            self._ids = np.array([hash_to_id(image) for image in images])
+            self._rows = data.picture_rows(images)
+
+    def collate(self, split: str, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(self._ids[self._rows[split][rows]])
 
 
 @dataclass
 class TailInput:
-    """With `backbone.tune`, what stands in a batch until `Model.with_grids` has run the tuned blocks."""
+    """The input of the blocks that `backbone.tune` trains. `Model.with_grids` replaces it by grids."""
 
     cached: Regions
 
@@ -263,15 +325,15 @@ class GridInput(Input):
         )
         data.skipped.update(self.grids.skipped)
         self.rows = data.picture_rows(self.grids.images)
-        self._view_rows = None  # [training pictures, 1 + views]
+        self._view_rows = None  # [training images, 1 + views]
         if augmented:
             row = {name: row for row, name in enumerate(self.grids.images)}
             numbers = range(1 + self._backbone.views)
             self._view_rows = np.array([[row.get(view_name(i, n), NONE) for n in numbers] for i in augmented])
-            self._training_pictures = data.splits["train"].image
+            self._training_images = data.splits["train"].image
 
     def sample(self, split: str, images: int) -> Tensor:
-        """[regions, channels]: the untuned ones of about so many of a split's pictures, spread over it."""
+        """[regions, channels]: the untuned regions of about `images` images, spread evenly over a split."""
         rows = np.setdiff1d(self.rows[split], [NONE])
         grids = self.grids.read(rows[:: -(-len(rows) // images)].tolist())
         if self._backbone.tune:
@@ -293,13 +355,13 @@ class GridInput(Input):
         return self._read(self.rows[split][rows])
 
     def collate_for_training(self, split: str, rows: np.ndarray, seed: int, epoch: int) -> Any:
-        """A picture goes through its views in turn, one an epoch, from a start that the seed gives it."""
+        """An image takes its views in turn, one an epoch. The seed decides which is first."""
         if self._view_rows is None:
             return self.collate(split, rows)
         count, views = self._view_rows.shape
         starts: np.ndarray = np.random.default_rng(seed).integers(0, views, size=(count,))
-        pictures = self._training_pictures[rows]
-        return self._read(self._view_rows[pictures, (starts[pictures] + epoch) % views])
+        images = self._training_images[rows]
+        return self._read(self._view_rows[images, (starts[images] + epoch) % views])
 
     def _read(self, grid_rows: np.ndarray) -> tuple[StagedGrids, np.ndarray]:
         assert self._feeder is not None
@@ -343,11 +405,12 @@ class GridInput(Input):
 
 def as_regions(grids: GridBatch, index: np.ndarray) -> Regions:
     """`index` gives each question's image among `grids`."""
-    seat = positions_in_groups(index)
-    seating = torch.from_numpy(np.stack([index, seat]))
+    position_in_image = positions_in_groups(index)
+    indices = torch.from_numpy(np.stack([index, position_in_image]))
     if grids.values.is_cuda:
-        seating = seating.pin_memory().to(grids.values.device, non_blocking=True)
-    return Regions(grids.values, *seating, int(seat.max()) + 1, grids.mask, grids.shape, grids.boxes)  # type: ignore[call-arg]
+        indices = indices.pin_memory().to(grids.values.device, non_blocking=True)
+    most_questions = int(position_in_image.max()) + 1
+    return Regions(grids.values, *indices, most_questions, grids.mask, grids.shape, grids.boxes)  # type: ignore[call-arg]
 
 
 class WordStateInput(Input):
@@ -402,17 +465,17 @@ class AnswerEmbeddingInput(Input):
         return torch.from_numpy(self.networks.embed_texts(answers)), captions
 
     def prepare(self, data: InputData) -> None:
-        self._splits = data.splits
-        self._embeddings = {name: self._embed_candidates(split) for name, split in data.splits.items()}
+        self._tables = {name: self._table(split) for name, split in data.splits.items()}
 
     def collate(self, split: str, rows: np.ndarray) -> Tensor | None:
-        return _gather(self._embeddings[split], self._splits[split].choices, rows)
+        return _look_up(*self._tables[split], rows)
 
     def live(self, picture: Picture, questions: ParsedSplit) -> Tensor | None:
-        return _gather(self._embed_candidates(questions), questions.choices, np.arange(len(questions)))
+        return _look_up(*self._table(questions), np.arange(len(questions)))
 
-    def _embed_candidates(self, split: ParsedSplit) -> np.ndarray | None:
-        return self.networks.embed_texts(split.candidates) if split.candidates else None
+    def _table(self, split: ParsedSplit) -> tuple[np.ndarray | None, Ragged]:
+        """The embeddings of a split's distinct texts, and each question's rows among them."""
+        return self.networks.embed_texts(split.candidates) if split.candidates else None, split.choices
 
 
 class WordCaptionInput(AnswerEmbeddingInput):
@@ -420,29 +483,17 @@ class WordCaptionInput(AnswerEmbeddingInput):
 
     name = "word_captions"
 
-    def prepare(self, data: InputData) -> None:
-        self._splits = data.splits
-        self._embeddings = {name: self._embed_words(split) for name, split in data.splits.items()}
-
     def mean(self, split: str) -> Tensor:
-        """Over a prepared split's distinct words."""
-        return torch.tensor(self._embeddings[split]).float().mean(0)
+        """The mean embedding of a prepared split's distinct words."""
+        return torch.tensor(self._tables[split][0]).float().mean(0)
 
-    def collate(self, split: str, rows: np.ndarray) -> Tensor | None:
-        return _gather(self._embeddings[split], self._splits[split].tokens, rows)
-
-    def live(self, picture: Picture, questions: ParsedSplit) -> Tensor | None:
-        return _gather(self._embed_words(questions), questions.tokens, np.arange(len(questions)))
-
-    def _embed_words(self, split: ParsedSplit) -> np.ndarray | None:
-        return self.networks.embed_captions(split.words) if self.captions else None
+    def _table(self, split: ParsedSplit) -> tuple[np.ndarray | None, Ragged]:
+        return self.networks.embed_captions(split.words) if self.captions else None, split.tokens
 
 
-def _gather(embeddings: np.ndarray | None, items: Ragged, rows: np.ndarray) -> Tensor | None:
-    if embeddings is None:
-        return None
+def _look_up(embeddings: np.ndarray | None, items: Ragged, rows: np.ndarray) -> Tensor | None:
     places, _ = items.positions(rows)
-    return torch.from_numpy(embeddings[items.values[places]])
+    return None if embeddings is None else torch.from_numpy(embeddings[items.values[places]])
 
 
 def open_inputs(

@@ -1,7 +1,7 @@
 """The models, as LightningModules, and what a new one is made from."""
 
 from vqa.batching.batch import Batch
-from vqa.batching.inputs import GridInput, Input, PictureInput
+from vqa.batching.inputs import GridInput, Input, PictureInput, PixelInput
 from vqa.checkpoint import ModelConfig
 from vqa.models.base import Model
 from vqa.models.classifier import Classifier, ModelOutput
@@ -29,5 +29,6 @@ __all__ = [
     "ModelConfig",
     "ModelOutput",
     "PictureInput",
+    "PixelInput",
     "Recall",
 ]
