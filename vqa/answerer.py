@@ -38,6 +38,7 @@ class Answerer:
 
     def __init__(self, model: Model, networks: FrozenNetworks) -> None:
         networks.device = model.device
+        networks.text_reading = model.vocabulary.reading
         self._model = model
         self._networks = networks
         self._inputs = open_inputs(model.inputs(model.config.parts), networks, model.config.inputs)
@@ -226,7 +227,7 @@ class Answerer:
             raise VQAError("The question is empty: it needs at least one word.")
         vocabulary = self._model.vocabulary
         for start in range(0, len(examples), CHUNK):
-            split = parse(examples[start : start + CHUNK], vocabulary.scoring)
+            split = parse(examples[start : start + CHUNK], vocabulary.scoring, vocabulary.reading)
             batch = Collator("live", split, vocabulary, inputs={})[RankSlice.whole(np.arange(len(split)))]
             batch.inputs = {name: item.live(picture, split) for name, item in self._inputs.items()}
             yield batch.to(self._model.device)

@@ -7,6 +7,8 @@ import regex
 
 from vqa.errors import VQAError
 
+# A checkpoint stores the number of its reading, so a reading never changes. The first drops minus signs.
+READING = 2
 MAX_WORDS = 512
 MAX_CHARACTERS = 10_000
 
@@ -15,6 +17,8 @@ _UNSPACED = (
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{Yi}]"
     r"&&[\p{L}\p{N}]"
 )
+
+_IN_WORD = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]"
 
 
 def _token_pattern(letter: str, rest: str, symbol: str) -> str:
@@ -29,7 +33,7 @@ _TOKEN = regex.compile(
     rf"[{_UNSPACED}]\p{{M}}*|"
     + _token_pattern(
         letter=rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}]]",
-        rest=rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]",
+        rest=_IN_WORD,
         symbol=r"[[\p{S}%&#]--\p{Sk}]",
     ),
     regex.VERSION1,
@@ -40,12 +44,31 @@ _ASCII_TOKEN = re.compile(_token_pattern(letter="[a-z0-9]", rest="[a-z0-9]", sym
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\u200b]", regex.VERSION1)
 _APOSTROPHE = re.compile("[’‘ʼ´]")
 
+# A dash is a sign where it opens a number (-5) or closes a word (A-), and not where it joins two (3-5).
+_DASH = "[-‐‑‒–]"
+_SIGN = regex.compile(
+    rf"(?<!{_IN_WORD}|{_DASH}|[%°)]){_DASH}(?=\p{{Sc}}?\.?\d)|(?<={_IN_WORD}){_DASH}(?!{_IN_WORD}|{_DASH})",
+    regex.VERSION1,
+)
+_MINUS = "\N{MINUS SIGN}"  # a symbol, and so a token
+_BARE_POINT = re.compile(r"(?<![\w.)?!])\.(?=[0-9])")
 
-def tokenize(question: str) -> list[str]:
+
+def mark_signs(text: str) -> str:
+    """Writes a dash that is a sign as the minus sign, and .5 as 0.5."""
+    return _BARE_POINT.sub("0.", _SIGN.sub(_MINUS, text) if "-" in text or not text.isascii() else text)
+
+
+def tokenize(question: str, reading: int = READING) -> list[str]:
     """The question's words, numbers and symbols, case-folded. Punctuation is dropped, so `?` gives none."""
     if len(question) > MAX_CHARACTERS:
         raise _too_long(question, f"{len(question):,} characters", MAX_CHARACTERS)
-    words = _ASCII_TOKEN.findall(question.lower()) if question.isascii() else _TOKEN.findall(_fold(question))
+    text = question.lower() if question.isascii() else _fold(question)
+    if reading > 1:
+        text = mark_signs(text)
+    words = (_ASCII_TOKEN if text.isascii() else _TOKEN).findall(text)
+    if reading > 1 and _MINUS in text:
+        words = [word.replace(_MINUS, "-") for word in words]
     if len(words) > MAX_WORDS:
         raise _too_long(question, f"{len(words):,} words", MAX_WORDS)
     return words

@@ -36,8 +36,23 @@ def test_words(question, words):
     assert tokenize(question) == words.split()
 
 
+@pytest.mark.parametrize(
+    ("question", "words", "first_reading"),
+    [
+        ("Is it below -5?", "is it below - 5", "is it below 5"),
+        ("Is it A- or B+?", "is it a - or b +", "is it a or b +"),
+        ("(–5, −.5, -$2)", "- 5 - 0.5 - $ 2", "5 − 5 $ 2"),
+        ("低于-5的A-型", "低 于 - 5 的 a - 型", "低 于 5 的 a 型"),
+        ("3-5 x-rays - or 5%-9% -- no", "3 5 x rays or 5 % 9 % no", "3 5 x rays or 5 % 9 % no"),
+    ],
+)
+def test_a_sign_counts_except_in_the_first_reading(question, words, first_reading):
+    assert tokenize(question) == words.split()
+    assert tokenize(question, 1) == first_reading.split()
+
+
 @seeded
-@given(st.text(st.characters(max_codepoint=127)) | st.text("as't 1.,:_re"))
+@given(st.text(st.characters(max_codepoint=127)) | st.text("as't 1.,:_re-"))
 def test_the_ascii_shortcut_follows_the_general_rule(question):
     assert tokenize(question + " é") == [*tokenize(question), "é"]
 

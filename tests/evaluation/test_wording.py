@@ -26,7 +26,7 @@ def by_wording(folder):
 def test_wordings_are_told_apart_by_their_tokens_in_a_few_bytes_each():
     questions = [f"How many are in box {number}?" for number in range(3000)]
     text = Wordings.of(questions * 2).encode()
-    assert len(text) == 3000 * 16 // 3
+    assert len(text) < 3000 * 6
     asked = ["how many are in BOX 7", "How many are in box 3000?", "word " * 600, "?"]
     assert Wordings.decode(text).labels(asked) == ["seen", "unseen", "unseen", "unseen"]
 

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from vqa.errors import VQAError
 from vqa.metrics import vqa_accuracy, wordnet, wups
 from vqa.metrics.answers import answer_key
-from vqa.metrics.matching import exact_match, token_f1, visual7w_accuracy
+from vqa.metrics.matching import anls, exact_match, relaxed_accuracy, token_f1, visual7w_accuracy
+from vqa.metrics.scoring import BUILT_IN, table_scoring, with_metric
 
 SEEDED = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
@@ -71,7 +72,7 @@ def test_set_accuracy_ignores_order_and_repeats():
 
 
 def test_visual7w_ignores_case_and_nothing_else():
-    assert [visual7w_accuracy(text, "Two.") for text in ("tWO.", "Two", "2.", "Two. ")] == [1, 0, 0, 0]
+    assert [visual7w_accuracy(text, ["Two."]) for text in ("tWO.", "Two", "2.", "Two. ")] == [1, 0, 0, 0]
 
 
 def test_exact_match_trims_and_folds_but_keeps_numbers_apart():
@@ -115,12 +116,60 @@ def test_token_f1_is_symmetric_and_never_below_exact_match(first, second):
         ("custom", ["2"], "2.0"),
         ("custom", ["crohn's"], "crohn’s"),
         ("text", ["Crohn’s  x–ray", "crohn's x-ray"], "crohns x-ray"),
+        ("text", ["yes"], "yes."),
+        ("phrase", ["Yes.", "yes!", "yes", "yes…", "YES ."], "yes?"),
+        ("phrase", ["是。", "是"], "否"),
+        ("phrase", ["2", "2.0", "2.00", "2."], "20"),
+        ("phrase", ["007"], "7"),
+        ("phrase", ["1.10"], "1.1"),
+        ("phrase", ["A-", "a−."], "A"),
+        ("phrase", ["."], "!"),
+        ("phrase_set", ["Cup, spoon.", "spoon,cup"], "cup"),
+        ("normalised", ["The two.", "2", "2.0"], "20"),
+        ("normalised", ["2.50 m", "2.5 m"], "25 m"),
+        ("normalised", ["1,000", "1000.00"], "1"),
+        ("normalised", ["-5", "−5.0"], "5"),
+        ("normalised", ["A", "a."], "the"),
         ("set", ["Cup, spoon", "spoon,cup,"], "cup"),
     ],
 )
 def test_answer_keys(scoring, same, other):
     (key,) = {answer_key(text, scoring) for text in same}
     assert key != answer_key(other, scoring)
+
+
+@pytest.mark.parametrize(
+    ("prediction", "answers", "expected"),
+    [
+        ("Mill Lane", ["road", "MILL LANES"], 0.9),
+        ("ab", ["ax"], 0.5),  # exactly a half is kept
+        ("abc", ["axy"], 0),
+        ("a  b ", ["a c"], 0.8),  # one edit, over the untrimmed length
+        ("", [""], 1),
+    ],
+)
+def test_anls(prediction, answers, expected):
+    assert anls(prediction, answers) == pytest.approx(expected)
+
+
+def test_relaxed_accuracy():
+    right = [("105", "100"), ("-96", "-100"), ("50%", "0.51"), ("14.0", "14"), ("YES", "yes"), ("0", "0")]
+    wrong = [("106", "100"), ("100", "95"), ("50%", "50"), ("0.0", "0"), ("1,000", "1000"), ("nan", "3")]
+    assert [relaxed_accuracy(given, [true]) for given, true in right + wrong] == [1] * 6 + [0] * 6
+
+
+def test_a_metric_decides_whether_a_list_is_a_panel():
+    votes, synonyms = ["2"] * 2 + ["3"] * 8, ["a dog", "dog", "dog.", "hound"]
+    scorings = {
+        name: with_metric(table_scoring("phrase"), name) for name in ("normalised", "anls", "relaxed")
+    }
+    assert scorings["normalised"].open_ended("Two.", votes) == pytest.approx(0.6)
+    assert scorings["anls"].open_ended("2", votes) == scorings["relaxed"].open_ended("2", votes) == 1
+    assert scorings["normalised"].open_ended("hound", synonyms) == 1
+    assert with_metric(BUILT_IN["vqa"], "normalised").open_ended("Yes.", ["yes"] * 10) == 1
+    assert with_metric(BUILT_IN["wups"], "normalised").open_ended("The lamp, a bed.", ["bed, lamp"]) == 1
+    with pytest.raises(VQAError, match="normalised, anls, relaxed"):
+        with_metric(BUILT_IN["vqa"], "bleu")
 
 
 @pytest.mark.slow

@@ -431,7 +431,8 @@ class WordStateInput(Input):
         return torch.from_numpy(np.asarray(np.load(self._files[split], mmap_mode="r")[places]))
 
     def live(self, picture: Picture, questions: ParsedSplit) -> Tensor:
-        states = self.networks.text_model.word_states([tokenize(text) for text in questions.texts])
+        words = [tokenize(text, questions.reading) for text in questions.texts]
+        states = self.networks.text_model.word_states(words)
         places, _ = questions.tokens.positions(np.arange(len(questions)))
         return torch.from_numpy(states[places])
 

@@ -24,10 +24,10 @@ from vqa.digests import read_or_recall, sha256_of_file
 from vqa.errors import VQAError
 from vqa.files import replacing
 from vqa.metrics.answers import answer_key
-from vqa.text import tokenize
+from vqa.text import READING, tokenize
 
 NONE = -1
-VERSION = 3  # raise it whenever a built-in reader, `tokenize` or `parse` would give another result
+VERSION = 3  # raise it whenever a built-in reader or `parse` would give another result
 _EXAMPLE_FIELDS = [field.name for field in fields(Example)]
 
 
@@ -45,12 +45,13 @@ class ParsedSplit:
     label: np.ndarray  # the consensus answer, or NONE
     image: np.ndarray
     type: np.ndarray
+    reading: int = READING  # of `tokenize`
 
     def __len__(self) -> int:
         return len(self.texts)
 
 
-def parse(examples: Sequence[Example], key: str) -> ParsedSplit:
+def parse(examples: Sequence[Example], key: str, reading: int = READING) -> ParsedSplit:
     """`key` names the rule for which spellings are one answer."""
     words, candidates, images, types, keys = (defaultdict[str, int](count().__next__) for _ in range(5))
     spellings = Counter(example.answer for example in examples if example.answer is not None)
@@ -65,7 +66,7 @@ def parse(examples: Sequence[Example], key: str) -> ParsedSplit:
     def given(example: Example) -> Iterable[str]:
         return example.answers or ([] if example.answer is None else [example.answer])
 
-    tokens = Ragged.of([words[word] for word in _words(example)] for example in examples)
+    tokens = Ragged.of([words[word] for word in _words(example, reading)] for example in examples)
     choices = Ragged.of([candidates[text] for text in example.choices] for example in examples)
     image = np.array([images[example.image] for example in examples])
     kind = np.array([types[example.question_type or example.answer_type or ""] for example in examples])
@@ -82,12 +83,13 @@ def parse(examples: Sequence[Example], key: str) -> ParsedSplit:
         label=np.array([NONE if e.answer is None else answer_ids[e.answer] for e in examples]),
         image=image,
         type=kind,
+        reading=reading,
     )
 
 
-def _words(example: Example) -> list[str]:
+def _words(example: Example, reading: int) -> list[str]:
     try:
-        return tokenize(example.question) or ["?"]  # an encoder needs one word
+        return tokenize(example.question, reading) or ["?"]  # an encoder needs one word
     except VQAError as error:
         raise VQAError(f"Question {example.question_id}: {error}") from None
 
@@ -102,11 +104,13 @@ class SplitCache:
         split: str,
         cache_dir: Path,
         key: str | None = None,
+        reading: int = READING,
     ) -> None:
-        """`key` replaces the data set's answer rule, for a checkpoint that was trained under another."""
+        """`key` and `reading` are a checkpoint's, which may have been trained under other rules."""
         self.dataset = dataset
         self.split = split
         self.key = key or scoring_of(dataset).key
+        self.reading = reading
         self.digest = _digest(dataset.files(split), cache_dir)
         self._settings = settings
         self._cache_dir = cache_dir
@@ -114,7 +118,7 @@ class SplitCache:
     @cached_property
     def path(self) -> Path:
         code = _reader_version(self.dataset, self.split, self._cache_dir)
-        reader = [VERSION, code, self.dataset.fingerprint(self.split)]
+        reader = [VERSION, self.reading, code, self.dataset.fingerprint(self.split)]
         name = json.dumps([reader, self.digest, self._settings, self.split, self.key], sort_keys=True)
         return self._cache_dir / "questions" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.npz"
 
@@ -151,10 +155,10 @@ class SplitCache:
         _check_ids(examples, self.split)
         arrays: dict[str, Any] = {}
         strings = {}
-        for name, value in vars(parse(examples, self.key)).items():
+        for name, value in vars(parse(examples, self.key, self.reading)).items():
             if isinstance(value, Ragged):
                 arrays |= {f"{name}_values": value.values, f"{name}_offsets": value.offsets}
-            elif isinstance(value, list):
+            elif isinstance(value, list | int):
                 strings[name] = value
             else:
                 arrays[name] = value

@@ -10,6 +10,7 @@ import numpy as np
 from vqa.batching.parsed import NONE, ParsedSplit
 from vqa.errors import VQAError
 from vqa.metrics.answers import RULES, answer_key
+from vqa.text import READING, tokenize
 
 RESERVED = ["<pad>", "<unknown>"]
 UNKNOWN = 1
@@ -23,12 +24,15 @@ class Vocabulary:
     classes: int  # how many of the first answers the classifier has
     types: list[str]
     scoring: str  # the rule for which spellings are one answer
+    reading: int = READING  # how questions are cut into words
 
     def __post_init__(self) -> None:
         if not 0 < self.classes <= len(self.answers) == len(self.counts):
             raise ValueError("the answers, their counts and the number of classes disagree")
         if self.scoring not in RULES:
             raise ValueError(f"the answer rule {self.scoring!r} is not known")
+        if not 1 <= self.reading <= READING:
+            raise ValueError(f"the reading {self.reading} of questions is not known")
 
     @classmethod
     def example(cls, words: int = 1000, answers: int = 1000) -> "Vocabulary":
@@ -55,7 +59,12 @@ class Vocabulary:
             classes=len(ranked[:top]),
             types=sorted(train.types),
             scoring=scoring,
+            reading=train.reading,
         )
+
+    def tokenize(self, question: str) -> list[str]:
+        """The question's words, as this model was trained to read them."""
+        return tokenize(question, self.reading)
 
     @cached_property
     def word_index(self) -> dict[str, int]:

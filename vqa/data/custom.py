@@ -94,9 +94,9 @@ class CustomDataset(Dataset):
             renamed, _string(separator), str(encoding), _string(sheet), answer_kind, where or {}, splits or {}
         )
         if answer_kind == "set":
-            self.scoring = table_scoring("set", counts_votes=False, separator=_string(separator))
+            self.scoring = table_scoring("phrase_set", counts_votes=False, separator=_string(separator))
         else:
-            self.scoring = table_scoring("text", counts_votes=answer_kind != "alternatives")
+            self.scoring = table_scoring("phrase", counts_votes=answer_kind != "alternatives")
         self._cache_dir: Path | None = None
         self._tables: dict[str, Table] = {}  # the main one under `train`
         self._entries: dict[str, list[Entry]] = {}

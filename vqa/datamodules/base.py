@@ -33,6 +33,7 @@ from vqa.errors import VQAError
 from vqa.evaluation.wording import Wordings
 from vqa.features.frozen import FrozenNetworks
 from vqa.result import Answer
+from vqa.text import READING
 
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -168,6 +169,7 @@ class BaseDataModule(LightningDataModule):
         self.networks = networks
         self.inputs = open_inputs(inputs, networks, stored.inputs if stored else {})
         self.answer_rule = stored.vocabulary.scoring if stored else scoring_of(self.dataset).key
+        networks.text_reading = stored.vocabulary.reading if stored else READING
         self.config = None
         self.splits = {}
 
@@ -181,7 +183,14 @@ class BaseDataModule(LightningDataModule):
             self.dataset.check_room(names, self.needs_pictures, self.cache_dir, self._cache_bytes)
         self.dataset.require(names, images=self.needs_pictures, download=self.download)
         self.caches = {
-            name: SplitCache(self.dataset, self.settings, name, self.cache_dir, self.answer_rule)
+            name: SplitCache(
+                self.dataset,
+                self.settings,
+                name,
+                self.cache_dir,
+                self.answer_rule,
+                self.networks.text_reading,
+            )
             for name in names
         }
         self.splits = {

@@ -45,6 +45,8 @@ def score(
 
     values = accuracies(scoring, dataset.task, answers, known)
     summary: dict[str, Any] = {"accuracy": _percent(values)}
+    if scoring.metric:
+        summary["metric"] = scoring.metric
     references = [_references(scoring, dataset.task, example) for example in known]
     by_scorer = {"accuracy": values}
     for name, scorer in scoring.scorers_for(references).items():
@@ -120,11 +122,18 @@ def accuracies(
     scoring: Scoring, task: Task, texts: Sequence[str | None], examples: Sequence[Example]
 ) -> list[float]:
     """Each answer's headline score, from 0 to 1."""
-    if task == "multiple_choice":
-        pairs = zip(texts, examples, strict=True)
-        texts = [text if text is not None and scoring.admits(text, e.choices) else None for text, e in pairs]
-    references = [_references(scoring, task, example) for example in examples]
-    return _scored(scoring.scorers["accuracy"], texts, references)
+
+    def accuracy(text: str, example: Example) -> float:
+        references = _references(scoring, task, example)
+        if task == "open_ended" or not example.choices:
+            return scoring.open_ended(text, references)
+        if scoring.key == "phrase" and {text, *references} <= {*example.choices}:
+            return text in references  # two choices may differ in form alone, as 2 and 2.0 do
+        return scoring.admits(text, example.choices) and scoring.scorers["accuracy"](text, references)
+
+    return [
+        0.0 if text is None else float(accuracy(text, e)) for text, e in zip(texts, examples, strict=True)
+    ]
 
 
 def _coverage(scoring: Scoring, examples: Sequence[Example], classes: Collection[str]) -> float:

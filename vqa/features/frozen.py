@@ -15,6 +15,7 @@ from vqa.features.captions import TextTower
 from vqa.features.importing.imported import import_features
 from vqa.features.text_model import TextModel
 from vqa.features.vlm import VLM, VLMBackbone
+from vqa.text import READING
 
 Description = dict[str, Any]
 
@@ -29,6 +30,7 @@ class FrozenNetworks:
         self.text_description = text
         self.cache_dir = cache_dir
         self.device = torch.device("cpu")  # where they run; set it before their first use
+        self.text_reading = READING  # the model's, of `tokenize`; set it before their first use
 
     @classmethod
     def named(
@@ -64,6 +66,7 @@ class FrozenNetworks:
         assert self.text_description is not None
         model = TextModel.from_description(self.text_description)
         model.device = self.device
+        model.reading = self.text_reading
         return model
 
     @cached_property

@@ -18,10 +18,10 @@ from vqa.features import hub
 from vqa.features.networks import quiet_transformers
 from vqa.features.precision import arithmetic
 from vqa.files import replacing
-from vqa.text import tokenize
+from vqa.text import READING, tokenize
 
 CHUNK = 256  # texts a forward pass
-CACHE_VERSION = 1  # raise it when `tokenize` or the pooling gives other values
+CACHE_VERSION = 1  # raise it when the pooling gives other values
 LOADING_ERRORS = (OSError, ValueError, TypeError, RuntimeError)  # transformers' and sentencepiece's
 
 
@@ -35,6 +35,7 @@ class TextModel:
         self.name = name
         self.digest = digest
         self.device = device
+        self.reading = READING
         self.commit: str | None = None  # the hub's, at which it had these weights
 
     @classmethod
@@ -64,7 +65,9 @@ class TextModel:
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
         """[texts, width], of unit length. `Two.` and `two`, or `coffee_table` and `coffee table`, agree."""
-        words = [tokenize(text[:200].replace("_", " ")) or [text[:200] or "?"] for text in texts]
+        words = [
+            tokenize(text[:200].replace("_", " "), self.reading) or [text[:200] or "?"] for text in texts
+        ]
         vectors = []
         for start in range(0, len(words), CHUNK):
             states, encoding = self._forward(words[start : start + CHUNK])
@@ -77,7 +80,7 @@ class TextModel:
             starts = defaultdict(list)  # each distinct question is read once, and written wherever it stands
             rows = 0
             for text in texts:
-                question = tuple(tokenize(text) or ["?"])
+                question = tuple(tokenize(text, self.reading) or ["?"])
                 starts[question].append(rows)
                 rows += len(question)
             shape = (rows, self._loaded[1].config.hidden_size)
@@ -95,7 +98,7 @@ class TextModel:
 
     def _key(self, kind: str, texts: Sequence[str]) -> list[Any]:
         assert self.digest is not None
-        return [self.digest, CACHE_VERSION, kind, list(texts)]
+        return [self.digest, CACHE_VERSION, kind if self.reading == 1 else [kind, self.reading], list(texts)]
 
     def _word_states(self, questions: Sequence[Sequence[str]]) -> Iterator[np.ndarray]:
         for start in range(0, len(questions), CHUNK):

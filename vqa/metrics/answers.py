@@ -1,16 +1,21 @@
 """Which spellings are one answer. A checkpoint stores its rule's name, so a rule never changes."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 
 from vqa.metrics.consensus import normalise
 from vqa.metrics.matching import fold
 from vqa.metrics.wu_palmer import items
+from vqa.text import mark_signs
 
 # What autocorrection and other keyboards put in place of ' " - and ...
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("’‘ʼ´`′", "'") | dict.fromkeys("“”„″", '"') | dict.fromkeys("‐‑‒–—−", "-") | {"…": "..."}
 )
+_SENTENCE_END = ".!。！। "
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+_TRAILING_ZEROS = re.compile(r"(?<![0-9.])([0-9]+)(?:\.0+|(\.[0-9]*[1-9])0+)(?![0-9.])")
 
 
 def _vqa(text: str) -> str:
@@ -30,8 +35,19 @@ def _text(text: str) -> str:
     return " ".join(fold(text).translate(_TYPOGRAPHY).split())
 
 
-def _set(text: str) -> str:
-    return ", ".join(sorted(set(items(_text(text))) - {""}))
+def _phrase(text: str) -> str:
+    """`Yes.` and `yes!` are `yes`, and `2.0` is `2`. `007` and `1.10` may be codes, so they stay."""
+    text = _text(text).rstrip(_SENTENCE_END) or _text(text)
+    return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def _normalised(text: str) -> str:
+    """VQA's normalisation, except that a minus sign stays and zeros at the end of a decimal go."""
+    return _TRAILING_ZEROS.sub(r"\1\2", normalise(mark_signs(_phrase(text)))) or _phrase(text)
+
+
+def _as_set(rule: Callable[[str], str]) -> Callable[[str], str]:
+    return lambda text: ", ".join(sorted(set(map(rule, items(text))) - {""}))
 
 
 RULES: dict[str, Callable[[str], str]] = {
@@ -41,8 +57,13 @@ RULES: dict[str, Callable[[str], str]] = {
     "visual7w": _vqa,  # one rule, so that the two can share a vocabulary
     "custom": fold,
     "text": _text,
-    "set": _set,
+    "set": _as_set(_text),
+    "phrase": _phrase,
+    "phrase_set": _as_set(_phrase),
+    "normalised": _normalised,
+    "normalised_set": _as_set(_normalised),
 }
+SET_RULES = ("wups", "set", "phrase_set", "normalised_set")
 
 
 @lru_cache(maxsize=2**19)

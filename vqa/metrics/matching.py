@@ -1,4 +1,4 @@
-"""Scores that compare spellings: Visual7W's accuracy, exact match, token F1 and token recall."""
+"""Scores that compare spellings: exact match and its looser forms, token F1 and token recall."""
 
 import unicodedata
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 import regex
+from rapidfuzz.distance import Levenshtein
 
 # A character of a script without spaces, a number with its sign and decimals, or a word.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -14,14 +15,45 @@ _TOKEN = regex.compile(
 )
 
 
-def visual7w_accuracy(prediction: str, answer: str) -> float:
+def visual7w_accuracy(prediction: str, answers: Iterable[str]) -> float:
     """Officially only case is ignored, so the final period must be there."""
-    return float(prediction.lower() == answer.lower())
+    return float(prediction.lower() in map(str.lower, answers))
 
 
 def exact_match(prediction: str, answers: Iterable[str]) -> float:
     """Whether the prediction is any accepted answer, after trimming and case folding."""
     return float(fold(prediction) in map(fold, answers))
+
+
+def anls(prediction: str, answers: Iterable[str]) -> float:
+    """DocVQA's normalised Levenshtein similarity with the nearest answer; 0 if that is below a half."""
+
+    def similarity(answer: str) -> float:
+        distance = Levenshtein.distance(*(" ".join(text.lower().split()) for text in (prediction, answer)))
+        # The official script takes the lengths before it trims spaces, and in upper case.
+        return 1 - distance / max(len(prediction.upper()), len(answer.upper()), 1)
+
+    best = max(map(similarity, answers))
+    return best if best >= 0.5 else 0.0
+
+
+def relaxed_accuracy(prediction: str, answers: Iterable[str]) -> float:
+    """ChartQA's: a number may be 5% off. Other answers, and a true 0, must match in all but case."""
+
+    def is_right(answer: str) -> bool:
+        given, true = _number(prediction), _number(answer)
+        if given is None or not true:
+            return prediction.lower() == answer.lower()
+        return abs(given - true) / abs(true) <= 0.05
+
+    return float(any(map(is_right, answers)))
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text.rstrip("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        return None
 
 
 def token_f1(prediction: str, answers: Iterable[str]) -> float:

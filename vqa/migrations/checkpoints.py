@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from vqa.migrations.text import keep_first_reading
+
 CHECKPOINT_FORMAT = 3
 
 
@@ -51,6 +53,7 @@ def _from_format_1(contents: dict[str, Any]) -> None:
 def _from_format_2(contents: dict[str, Any]) -> None:
     """Format 3 records the images that the model was trained on."""
     contents["vqa"]["trained_images"] = None
+    keep_first_reading(contents["vqa"])
 
 
 _UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1, 2: _from_format_2}

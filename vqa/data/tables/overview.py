@@ -84,7 +84,7 @@ def _metric(examples: Sequence[Example], scoring: TableScoring, task: str) -> st
             "(data.answer_kind=alternatives accepts any of them)"
         )
         metric += ", exact match for the others" * (panels < len(examples))
-    elif scoring.key == "set":
+    elif scoring.key == "phrase_set":
         metric = "exact match of the set of items, in any order"
     else:
         metric = "exact match" + " with any of the alternatives" * any(e.answers for e in examples)
