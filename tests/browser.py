@@ -1,4 +1,4 @@
-"""Headless Chromium, for the tests of every page that the project writes or serves."""
+"""A headless browser for the tests of every page: Chromium, or Firefox with VQA_TEST_BROWSER=firefox."""
 
 import os
 import shutil
@@ -7,25 +7,30 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-DESKTOP = {"width": 1400, "height": 1000}
+DESKTOP = {"width": 1280, "height": 800}
 PHONE = {"width": 390, "height": 664}
-PATIENCE = 120_000  # milliseconds: only a hang should fail, however busy the machine
+PATIENCE = 60_000  # milliseconds: only a hang should fail, however busy the machine
+LAUNCH = {
+    "chromium": {"args": ["--disable-gpu", "--disable-quic"]},
+    "firefox": {"channel": "moz-firefox"},  # Mozilla's own build, over WebDriver BiDi
+}
 
 
 @contextmanager
 def open_browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs chromium on the PATH")
+    name = os.environ.get("VQA_TEST_BROWSER", "chromium")
+    program = shutil.which(name) or shutil.which(f"{name}-browser")
+    if program is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {name} on the PATH")
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        yield playwright[name].launch(executable_path=program, **LAUNCH[name])
 
 
 @contextmanager
-def open_tab(browser):
+def open_tab(browser, size=DESKTOP):
     """Its `addresses` lists all that it asked for. An uncaught exception in the page fails the test."""
-    with browser.new_page(viewport=DESKTOP) as page:
+    with browser.new_page(viewport=size) as page:
         page.set_default_timeout(PATIENCE)
         page.addresses = []
         errors = []
@@ -41,6 +46,14 @@ def fits_the_screen(page):
         """() => [...document.querySelectorAll("body *")]
             .filter((element) => element.checkVisibility({visibilityProperty: true, opacityProperty: true}))
             .every((element) => element.getBoundingClientRect().right <= innerWidth + 1)"""
+    )
+
+
+def smallest_control(page):
+    """The height in pixels of the lowest button or box that shows. A fingertip needs 44."""
+    return page.eval_on_selector_all(
+        "button, select, input, summary",
+        "all => Math.min(...all.filter((one) => one.checkVisibility()).map((one) => one.offsetHeight))",
     )
 
 

@@ -21,3 +21,12 @@ def learner(shapes, tmp_path_factory):
     """A checkpoint that attends to words, gives evidence and can be taught."""
     run = train(tmp_path_factory.mktemp("learner"), *shapes, "model=memvqa", "memory=exemplar")
     return run / "checkpoints" / "best.ckpt"
+
+
+@pytest.fixture(params=["DESKTOP", "PHONE"], ids=str.lower)
+def screen(browser, request):
+    """A tab like `page`, at each of the two sizes."""
+    from tests import browser as browsing
+
+    with browsing.open_tab(browser, getattr(browsing, request.param)) as page:
+        yield page

@@ -1,4 +1,6 @@
+import io
 import random
+import re
 import tracemalloc
 
 import numpy as np
@@ -7,7 +9,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.asking.results import MARKUP, peak, result, row
-from tests.browser import PHONE, fits_the_screen, lowest_contrast
+from tests.browser import PHONE, fits_the_screen, lowest_contrast, smallest_control
 from tests.support import evaluate, metrics
 from vqa.reporting import gallery
 from vqa.reporting.gallery import choose, write_gallery
@@ -20,21 +22,26 @@ LOOKED = result(peak(1, 5), peak(4, 2))
 
 
 @pytest.fixture
-def show(page, tmp_path):
+def show(tmp_path):
     """Opens the gallery of these rows, of which the first ones are pictured, with these results."""
-    Image.new("RGB", (300, 100), "orange").save(tmp_path / "a.png")
+    scan = Image.new("L", (300, 300), 40)
+    scan.paste(255, (0, 200, 100, 300))  # bright tissue, far from the peaks of LOOKED
+    scan.save(tmp_path / "a.png")
 
-    def show(rows, results, subject=SUBJECT, picture="a.png"):
-        write_gallery(
-            tmp_path / "gallery.html", subject, rows, enumerate(results), lambda _: tmp_path / picture
-        )
-        page.goto((tmp_path / "gallery.html").as_uri())
+    def show(page, rows, results=(), subject=SUBJECT, picture="a.png"):
+        path = tmp_path / "gallery.html"
+        write_gallery(path, subject, rows, enumerate(results), lambda _: tmp_path / picture)
+        page.goto(path.as_uri())
 
     return show
 
 
-def pictured(page):
-    return page.locator("article:visible .question").all_inner_texts()
+def listed(page, column="question"):
+    return page.locator(f"main [data-cell={column}]").all_text_contents()
+
+
+def confusions(page):
+    return page.locator("#confusions button").all_inner_texts()
 
 
 def questions(*numbers):
@@ -53,6 +60,14 @@ def test_rare_mistakes_types_and_frequencies_are_all_chosen():
 def test_each_common_confusion_is_illustrated():
     rows = [row(number, answer=f"wrong {min(number, 4)}") for number in range(1000)]
     assert {rows[position]["answer"] for position in choose(rows, 20)} == {f"wrong {n}" for n in range(5)}
+
+
+def test_the_surest_mistakes_are_pictured():
+    rows = [
+        row(number, answer="blue" if number % 5 else "red", confidence=number / 1000)
+        for number in range(1000)
+    ]
+    assert {number for number in range(975, 1000) if number % 5} <= set(choose(rows, 60))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -89,11 +104,46 @@ def test_memory_grows_with_neither_the_pictures_size_nor_their_number(tmp_path, 
     write_gallery(tmp_path / "gallery.html", SUBJECT, rows, [], None)  # compiles the templates
     few = peak_bytes(3)
     assert peak_bytes(12) - few < (tmp_path / "gallery.html").stat().st_size / 12
-    assert set(decoded) == {(240, 240)}
+    assert set(decoded) == {(480, 480)}
 
 
 @pytest.mark.slow
-def test_filters_a_confusion_and_a_search_combine_and_live_in_the_address(page, show):
+def test_the_surest_mistakes_come_first_and_every_column_sorts(screen, show):
+    answers = {0.2: "blue", 0.99: "red", 0.9: "blue", 0.5: "red", 0.7: "green"}
+    numbers = [0, 1, 2, 10, 3]
+    rows = [row(n, answer=answers[sure], confidence=sure) for n, sure in zip(numbers, answers, strict=True)]
+    show(screen, rows)
+    assert listed(screen) == questions(2, 3, 0, 1, 10)
+    for column, order in [
+        ("confidence", [1, 2, 3, 10, 0]),
+        ("confidence", [0, 10, 3, 2, 1]),
+        ("question_id", [0, 1, 2, 3, 10]),
+        ("question", [0, 1, 2, 3, 10]),
+        ("question", [10, 3, 2, 1, 0]),
+        ("answer", [2, 0, 3, 1, 10]),
+    ]:
+        screen.click(f"th [name={column}]")
+        assert listed(screen) == questions(*order)
+    screen.fill("[name=from]", "70")
+    screen.fill("[name=to]", "90")
+    assert listed(screen) == questions(2, 3)
+
+
+@pytest.mark.slow
+def test_a_confusion_lists_every_match_and_brings_them_into_view(screen, show):
+    mistakes = [row(n, "Yes", "No", confidence=0.6) for n in range(70)]
+    others = [row(n, f"organ {n}", f"another organ {n}", confidence=0.7) for n in range(70, 90)]
+    show(screen, mistakes + others, [LOOKED] * 3)
+    screen.click("text=Yes → No ×70")
+    expect(screen.locator("main td.question").first).to_be_in_viewport(ratio=0.99)
+    expect(screen.locator("output")).to_be_in_viewport()
+    screen.click("#more")
+    assert listed(screen) == questions(*range(70))
+    assert not screen.is_visible("#more")
+
+
+@pytest.mark.slow
+def test_confusions_follow_the_filters_and_all_live_in_the_address(screen, show):
     rows = [
         row(0),
         row(1, answer="blue", seen=20),
@@ -101,88 +151,98 @@ def test_filters_a_confusion_and_a_search_combine_and_live_in_the_address(page, 
         row(3, "2", "3", question_type="count", answer_type="number", score=0.6),
         *(row(number, answer="blue", seen=0) for number in range(4, 8)),
     ]
-    show(rows, [LOOKED] * 4)
+    show(screen, rows, [result()] * 4)
     everything = "Questions: 8. Accuracy: 20.0%. Pictured: 4."
-    assert page.inner_text("output") == everything
-    assert page.eval_on_selector_all("img", "all => all.map(img => img.naturalWidth)") == [240] * 12
-    assert page.locator("#confusions button").all_inner_texts() == ["red → blue ×5", "2 → 3 ×1"]
-    assert page.locator("[name=frequency] option").all_inner_texts()[-2:] == [
-        "21 to 100 times",
-        "over 100 times",
-    ]
+    assert screen.inner_text("output") == everything
+    assert confusions(screen) == ["red → blue ×5", "2 → 3 ×1"]
 
-    page.select_option("[name=question_type]", "count")
-    assert page.inner_text("output") == "Questions: 2. Accuracy: 30.0%. Pictured: 2."
-    page.click("#confusions button >> nth=1")
-    assert pictured(page) == questions(2)
-    page.click("#confusions button >> nth=1")
-    assert pictured(page) == questions(2, 3)
-    page.click("text=Clear all")
+    screen.select_option("[name=question_type]", "count")
+    assert screen.inner_text("output") == "Questions: 2. Accuracy: 30.0%. Pictured: 2."
+    assert confusions(screen) == ["2 → 3 ×1"]
+    screen.click("#confusions button")
+    assert listed(screen) == questions(2)
+    screen.click("#confusions button")
+    assert listed(screen) == questions(2, 3)
+    screen.click("#clear")
 
-    page.select_option("[name=outcome]", "wrong")
-    assert pictured(page) == questions(1, 2)
-    page.click("#confusions button >> nth=0")
-    assert page.inner_text("output") == "Confusion: red → blue. Questions: 5. Accuracy: 0.0%. Pictured: 1."
-    page.select_option("[name=frequency]", "never")
-    page.fill("[type=search]", "NUMBER 5")
-    page.reload()
-    assert page.inner_text("output") == "Confusion: red → blue. Questions: 1. Accuracy: 0.0%. Pictured: 0."
-    assert page.get_by_text("None of these questions is among the pictured").is_visible()
+    screen.select_option("[name=outcome]", "wrong")
+    screen.select_option("[name=frequency]", "never")
+    screen.click("text=red → blue ×4")
+    screen.fill("[type=search]", "NUMBER 5")
+    screen.reload()
+    assert screen.inner_text("output") == "Confusion: red → blue. Questions: 1. Accuracy: 0.0%. Pictured: 0."
     controls = "all => all.map(control => control.value).filter(Boolean)"
-    assert page.eval_on_selector_all("select, input", controls) == ["wrong", "never", "NUMBER 5"]
+    assert screen.eval_on_selector_all("select, input", controls) == ["NUMBER 5", "wrong", "never"]
 
-    page.click("text=Clear all")
-    assert (page.inner_text("output"), page.eval_on_selector_all("select, input", controls)) == (
-        everything,
-        [],
-    )
-    assert page.locator("[aria-pressed=true]").count() == 0
-    page.goto(f"{page.url}outcome=right&unknown=1")
-    expect(page.locator("output")).to_have_text("Questions: 1. Accuracy: 100.0%. Pictured: 1.")
-    assert all(address.startswith(("data:", "file:")) for address in page.addresses)
+    screen.click("#clear")
+    assert screen.inner_text("output") == everything
+    assert screen.eval_on_selector_all("select, input", controls) == []
+    screen.goto(f"{screen.url}outcome=right&unknown=1&sort=unknown")
+    expect(screen.locator("output")).to_have_text("Questions: 1. Accuracy: 100.0%. Pictured: 1.")
+    assert all(address.startswith(("data:", "file:")) for address in screen.addresses)
 
 
 @pytest.mark.slow
-def test_a_search_reads_question_answer_and_truth_and_has_its_own_figures(page, show):
+def test_a_search_finds_what_a_row_shows(screen, show):
     rows = [
-        row(0, question="Is there a Triangle?"),
-        row(1, answer="triangle"),
-        row(2, truth="triangle"),
-        row(3),
-        row(4, "triangle", "triangle"),
+        row(0, question="Is there  a Triangle?"),
+        row(1, answer="triangle", image="xmlab102/source.jpg"),
+        row(2, truth="triangle", question_id=11934),
+        row(3, warnings=["This picture is unlike those of training."]),
+        row(12),
     ]
-    runner_up = result(
-        answer="triangle", evidence=[Evidence("triangle.png", "Triangle?", "triangle", 1, False)]
-    )
-    show(rows, [runner_up] * 4)
-    page.fill("[type=search]", " triangle")
-    assert pictured(page) == ["Is there a Triangle?", *questions(1, 2)]
-    assert page.inner_text("output") == "Questions: 4. Accuracy: 50.0%. Pictured: 3."
-    assert not page.get_by_text("Nothing found").is_visible()
-    page.fill("[type=search]", "zzz")
-    assert page.inner_text("output") == "Questions: 0. Pictured: 0."
-    assert page.get_by_text("Nothing found").is_visible()
+    show(screen, rows)
+    for search, ids in {
+        " triangle": {"0", "1", "11934"},
+        "there a triangle": {"0"},
+        "triangle is there": {"0"},
+        "11934": {"11934"},
+        "xmlab102/source.jpg": {"1"},
+        "number 2": {"11934"},
+        "unlike": {"3"},
+        "zzz": set(),
+    }.items():
+        screen.fill("[type=search]", search)
+        assert set(listed(screen, "question_id")) == ids, search
+        assert screen.is_visible("#nothing") == (not ids)
 
 
 @pytest.mark.slow
-def test_the_focus_never_hides_under_the_filter_bar(page, show):
-    supported = result(evidence=[Evidence("0.png", "Why?", "red", 0.5, False)])
-    show([row(number) for number in range(36)], [supported] * 36)
-    first_of_second_row = page.locator("summary").nth(3)
-    first_of_second_row.focus()
-    page.locator("summary").nth(2).evaluate(
-        "earlier => scrollBy(0, earlier.getBoundingClientRect().top - 10)"
-    )
-    page.keyboard.press("Shift+Tab")
-    bar = page.locator("form").bounding_box()
-    assert bar["y"] == 0
-    assert page.locator("summary:focus").bounding_box()["y"] >= bar["height"]
+def test_a_picture_opens_large_with_its_attention_in_colour_and_one_confidence(screen, show):
+    show(screen, [row(0, confidence=0.65), row(1, confidence=0.6), row(2, confidence=0.5)], [LOOKED] * 2)
+    small = screen.locator("main img").first.bounding_box()
+    screen.locator("main td.image button").first.click()
+    attention = screen.locator("#card").get_by_alt_text("Attention 1")
+    assert attention.bounding_box()["width"] > max(300, 1.7 * small["height"])
+    assert re.findall(r"[\d.]+%", screen.inner_text("dialog")) == ["65.0%"]
+    assert screen.is_visible("#card .scale") and fits_the_screen(screen)
+
+    pixels = np.asarray(Image.open(io.BytesIO(attention.screenshot())).convert("RGB").resize((7, 7)), int)
+    assert np.unravel_index(pixels[..., 0].argmax(), (7, 7)) == (1, 5)
+    assert pixels[1, 5, 0] - pixels[1, 5, 2] > 80 and pixels[6, 0, 2] > pixels[6, 0, 0]
+
+    for key, number in [("ArrowRight", 1), ("ArrowRight", 0), ("ArrowLeft", 1)]:
+        screen.keyboard.press(key)
+        assert [screen.inner_text("dialog [data-cell=question]")] == questions(number)
+    screen.click("#close")
+    assert not screen.is_visible("dialog")
+
+
+@pytest.mark.slow
+def test_the_curve_marks_what_was_answered(screen, show):
+    answers = {0.9: "red", 0.8: "blue", 0.6: "red", 0.3: "red", 0.1: "blue"}
+    rows = [row(0, answer=answers[sure], confidence=sure, abstained=sure < 0.7) for sure in answers]
+    show(screen, rows, subject=Subject("daquar", "test", "san", "vgg16", risk="30%"))
+    assert re.findall(r"[\d.]+%", screen.inner_text("#answered")) == ["30%", "40.0%", "50.0%"]
+    second_point = screen.get_attribute("polyline", "points").split()[1].split(",")
+    dot = [screen.get_attribute("circle", name) for name in ("cx", "cy")]
+    assert np.array(dot, float) == pytest.approx(np.array(second_point, float), abs=0.1)
 
 
 @pytest.mark.slow
 def test_the_curve_is_that_of_the_rows(page, show):
     answers = {0.9: "red", 0.8: "red", 0.6: "blue", 0.3: "red", 0.1: "blue"}
-    show([row(0, answer=answer, confidence=confidence) for confidence, answer in answers.items()], [])
+    show(page, [row(0, answer=answer, confidence=confidence) for confidence, answer in answers.items()])
     drawn = np.array([point.split(",") for point in page.get_attribute("polyline", "points").split()], float)
     grid = page.eval_on_selector_all(
         "#reliability line",
@@ -195,6 +255,24 @@ def test_the_curve_is_that_of_the_rows(page, show):
         [0, 0, 1 / 3, 1 / 4, 2 / 5], abs=0.001
     )
     assert "40% at 5% error" in page.inner_text("#reliability")
+
+
+@pytest.mark.slow
+def test_the_focus_never_hides_under_the_filter_bar(page, show):
+    show(page, [row(number, image="0.png") for number in range(36)], [result()])
+    buttons = page.locator("main td button")
+    buttons.nth(9).focus()
+    buttons.nth(8).evaluate("earlier => scrollBy(0, earlier.getBoundingClientRect().top - 10)")
+    page.keyboard.press("Shift+Tab")
+    bar = page.locator("form").bounding_box()
+    assert bar["y"] == 0
+    assert page.locator("td button:focus").bounding_box()["y"] >= bar["height"]
+
+
+@pytest.mark.slow
+def test_new_pictures_are_scored_apart_from_those_of_training(page, show):
+    show(page, [row(0, trained_image=True), row(1, trained_image=False), row(2, "no", trained_image=False)])
+    assert "Accuracy: 66.7%. On new pictures (2 questions): 50.0%." in page.inner_text("output")
 
 
 @pytest.mark.slow
@@ -219,22 +297,26 @@ def test_an_evaluations_gallery_says_what_it_measured_and_reads_on_a_phone(page,
     )
     page.select_option("[name=decision]", "abstained")
     assert page.inner_text("output").startswith(f"Questions: {21 - summary['abstention']['answered']}.")
-    card = page.locator("article:visible").first
-    assert all(text in card.inner_text() for text in ["Abstained", "Confidence", "Attention on words: most"])
+    page.click("#clear")
+    page.locator("main td.image button:not(.borrowed)").first.click()
     colours = "all => all.map(word => getComputedStyle(word).color)"
-    assert len(set(card.locator(".heavy-1").evaluate_all(colours))) == 1  # the key's and the word's
+    word, key = page.locator("#card .heavy-1").evaluate_all(colours)
+    assert word == key
+    page.click("#close")
 
     page.set_viewport_size(PHONE)
-    assert fits_the_screen(page)
+    assert fits_the_screen(page) and smallest_control(page) >= 44
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
-        assert lowest_contrast(page, ":is(header, .overview, main)") >= 4.5
+        assert lowest_contrast(page, ":is(header, .overview, form, main)") >= 4.5
 
 
 @pytest.mark.slow
 def test_markup_stays_text_in_every_field(page, show):
     fields = dict.fromkeys(["question_id", "image", "question", "question_type", "answer_type"], MARKUP)
-    marked = row(0, MARKUP, f"not {MARKUP}", confidence=0.5, warnings=[MARKUP], **fields)
+    marked = row(
+        0, MARKUP, f"not {MARKUP}", confidence=0.5, warnings=[MARKUP], types={MARKUP: MARKUP}, **fields
+    )
     asked = result(
         peak(0, 0),
         answer=MARKUP,
@@ -243,23 +325,22 @@ def test_markup_stays_text_in_every_field(page, show):
         unknown_words=[MARKUP],
         evidence=[Evidence(MARKUP, MARKUP, MARKUP, 0.5, True)],
     )
-    show([marked], [asked], Subject(*[MARKUP] * 6))
+    show(page, [marked, row(1, types={MARKUP: "other"})], [asked], Subject(*[MARKUP] * 6))
     page.select_option("[name=question_type]", MARKUP)
     page.click("#confusions button")
     page.fill("[type=search]", MARKUP)
     page.reload()
-    assert pictured(page) == [MARKUP]
+    assert listed(page) == [MARKUP]
+    page.click("main td.image button")
+    assert MARKUP in page.inner_text("#card .stored")
     assert page.title() == page.inner_text("h1") == f"{MARKUP} on {MARKUP}, {MARKUP} split"
-    assert (page.locator("script").count(), page.locator("img").count()) == (1, 2)
+    assert (page.locator("script").count(), page.locator("img[src=x]").count()) == (2, 0)
     assert page.evaluate("window.ran") is None
 
 
 @pytest.mark.slow
 def test_a_split_without_answers_or_pictures_reports_no_accuracy(page, show):
-    show(
-        [{"question_id": 0, "image": "0.png", "question": "Why?", "answer": "red"}],
-        [result()],
-        picture="absent",
-    )
+    rows = [{"question_id": 0, "image": "0.png", "question": "Why?", "answer": "red"}]
+    show(page, rows, [result()], picture="absent")
     assert page.inner_text("output") == "Questions: 1. Pictured: 1."
-    assert page.locator("select, img, #confusions, #reliability").count() == 0
+    assert page.locator("[name=outcome], img, #confusions, #reliability").count() == 0

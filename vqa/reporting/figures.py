@@ -1,4 +1,4 @@
-"""Pictures of where a model looked, in the styles of the two papers' Figure 5."""
+"""Where a model looked: in colour for the pages, and as in the two papers' Figure 5 for print."""
 
 import io
 import textwrap
@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.offsetbox import AnchoredOffsetbox, HPacker, TextArea, VPacker
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy.ndimage import gaussian_filter
 
 from vqa.errors import VQAError
-from vqa.reporting.rendering import data_address
+from vqa.reporting.rendering import ATTENTION_COLOURS, data_address
 from vqa.result import Result
 
 FORMATS = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
@@ -51,6 +51,13 @@ def heat_map(image: Image.Image, weights: np.ndarray, boxes: np.ndarray | None =
     return Image.blend(image.convert("RGB"), heat.convert("RGB"), 0.5)
 
 
+def colour_overlay(image: Image.Image, weights: np.ndarray, boxes: np.ndarray | None = None) -> Image.Image:
+    """One layer in colour over the image in grey, so that bright pixels never pass for attention."""
+    least, middle, most = ATTENTION_COLOURS
+    colours = ImageOps.colorize(_strength(image.size, weights, boxes), least, most, middle)
+    return Image.blend(image.convert("L").convert("RGB"), colours, 0.6)
+
+
 def drawable_layers(result: Result) -> list[np.ndarray]:
     """The layers that have a place in the picture. Regions imported without boxes have none."""
     return list(result.attention) if result.attention.ndim == 3 or result.boxes is not None else []
@@ -59,7 +66,7 @@ def drawable_layers(result: Result) -> list[np.ndarray]:
 def attention_addresses(picture: Image.Image, result: Result) -> dict[str, str]:
     """Each layer over the picture, by its caption, for a web page."""
     return {
-        f"Attention {number}": jpeg_address(overlay(picture, weights, result.boxes))
+        f"Attention {number}": jpeg_address(colour_overlay(picture, weights, result.boxes))
         for number, weights in enumerate(drawable_layers(result), start=1)
     }
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import jinja2
 
+ATTENTION_COLOURS = ("#000050", "#e01060", "#fff000")  # from the least attention to the most
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("vqa.reporting"),
     autoescape=True,
@@ -14,6 +16,7 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
 )
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+_TEMPLATES.globals["attention_colours"] = ATTENTION_COLOURS
 
 
 def render(name: str, /, **values: Any) -> str:
