@@ -1,0 +1,14 @@
+- trainer.accelerator=cpu
+- trainer.enable_progress_bar=false
+- trainer.precision=32
+- backbone.precision=float32
+- trainer.log_every_n_steps=1
+- trainer.max_epochs=3
+- batch_size=8
+- data=custom
+- data.questions=questions.csv
+- data.images=pictures
+- model=vlm
+- model.pretrained=idefics3
+- model.max_new_tokens=3
+- trainer.max_steps=7
