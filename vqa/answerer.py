@@ -1,6 +1,5 @@
 """A checkpoint, a picture and a question give an answer."""
 
-import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from os import PathLike
@@ -16,21 +15,17 @@ from vqa.batching.inputs import Picture, open_inputs
 from vqa.batching.parsed import parse
 from vqa.batching.sampler import RankSlice
 from vqa.batching.vocabulary import Vocabulary
-from vqa.checkpoint import damage_reported
+from vqa.checkpoint import damage_reported, write_checkpoint
 from vqa.data.example import Example
 from vqa.errors import VQAError
 from vqa.features.frozen import FrozenNetworks
 from vqa.features.images import ImageSource, open_image
 from vqa.models.base import Lesson, Model
 from vqa.result import Result
-from vqa.sharing.card import model_card
-from vqa.sharing.folder import write_folder
-from vqa.sharing.paths import portable
+from vqa.sharing.saving import save_folder
 from vqa.text import tokenize
 
 CHUNK = 128  # questions a forward pass
-
-log = logging.getLogger(__name__)
 
 
 class Answerer:
@@ -166,33 +161,31 @@ class Answerer:
         return self._model.forget(answer, question, picture)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Writes the model, with all that it was taught, as a checkpoint."""
-        self._model.save(Path(path).expanduser())
+        """Writes the model, with all that it was taught. A checkpoint at `path` moves to `earlier-N/`."""
+        write_checkpoint(self._model.contents(), Path(path).expanduser(), keep=True)
 
-    def save_pretrained(self, folder: str | PathLike[str], example_text: bool = True) -> None:
-        """Writes the model as safetensors, a config and a model card, with none of this machine's paths.
+    def save_pretrained(
+        self,
+        folder: str | PathLike[str],
+        example_text: bool = False,
+        description: str | None = None,
+        examples: Iterable[tuple[ImageSource, str]] | None = None,
+    ) -> None:
+        """Writes the model as safetensors, a config and a model card, with nothing that names your data.
 
         Args:
             example_text: Whether a memory of examples keeps its questions' text and its pictures' names.
                 They serve only as evidence, so the answers are the same without them.
+            description: What the model is for. The card and the served page show it.
+            examples: Pictures with a question each, which the served page offers. The folder holds them.
         """
         contents = self._model.contents()
         without_text = self._model.state_without_example_text()
         if not example_text:
             contents["state_dict"] |= without_text
-        contents, networks = portable(contents, self._networks)
         holds_examples = bool(without_text) and example_text
-        write_folder(Path(folder).expanduser(), contents, model_card(contents, holds_examples), networks)
-        if holds_examples:
-            log.warning(
-                "%s holds the training questions with their answers and their pictures' names. To leave the "
-                "text and the names out, save with example_text=False.",
-                folder,
-            )
-        if networks:
-            log.warning(
-                "%s holds a copy of frozen networks that are not on the hub: mind their licences.", folder
-            )
+        shown = [(open_image(image), question) for image, question in examples or ()]
+        save_folder(Path(folder).expanduser(), contents, self._networks, holds_examples, description, shown)
 
     def _require_learner(self) -> None:
         if not self.can_learn:

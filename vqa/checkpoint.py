@@ -78,8 +78,11 @@ class ModelConfig:
         )
 
 
-def write_checkpoint(contents: Mapping[str, Any], path: Path) -> None:
-    with replacing(path) as temporary, temporary.open("wb") as file:
+def write_checkpoint(contents: Mapping[str, Any], path: Path, keep: bool = False) -> None:
+    """With `keep`, a checkpoint at `path` moves to `earlier-N/`, and any other file there is refused."""
+    if keep and path.exists() and path.stat().st_size and not _is_torch_archive(path):
+        raise VQAError(f"{path} exists and is not a checkpoint, so it is left as it is. Name another file.")
+    with replacing(path, keep) as temporary, temporary.open("wb") as file:
         try:
             torch.save(contents, file)
         except RuntimeError as error:  # on a full disk, torch fails again as it closes the archive
@@ -120,6 +123,13 @@ def damage_reported(path: Path) -> Iterator[None]:
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         reason = " ".join(f"{type(error).__name__}: {error}".split())
         raise VQAError(f"{path} is damaged: its contents do not make a model ({reason:.300}).") from None
+
+
+def _is_torch_archive(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/data.pkl") for name in archive.namelist())
 
 
 def _load(path: Path) -> Any:

@@ -10,9 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from vqa.files import replacing
+from vqa.progress import progress
 
 DIGEST_LENGTH = 32  # hexadecimal digits of SHA-256
 CLOCK_TICK_NS = 2 * 10**9  # the coarsest file systems cannot tell two writes apart within this time
@@ -106,9 +105,8 @@ def _read_digests(names: list[str]) -> list[str | OSError]:
 
     tasks = [names[start : start + _FILES_PER_TASK] for start in range(0, len(names), _FILES_PER_TASK)]
     digests: list[str | OSError] = []
-    progress = tqdm(total=len(names), desc="Checking files", unit="file", delay=2, leave=False, disable=None)
-    with ThreadPoolExecutor(4) as pool, progress:
+    with ThreadPoolExecutor(4) as pool, progress(None, "Checking files", "files", len(names)) as checked:
         for done in pool.map(lambda task: [attempt(name) for name in task], tasks):
             digests += done
-            progress.update(len(done))
+            checked.update(len(done))
     return digests

@@ -1,5 +1,7 @@
 """Writing files without loss: atomic replacement, and `earlier-N/` for what would be overwritten."""
 
+import filecmp
+import itertools
 import logging
 import os
 import re
@@ -16,14 +18,19 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a name beside `path` to write to, and renames it to `path` if the block succeeds."""
+def replacing(path: Path, keep: bool = False) -> Iterator[Path]:
+    """Gives a name beside `path` to write to, and renames it to `path` if the block succeeds.
+
+    With `keep`, a different file that is already at `path` is set aside.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
+        if keep and path.exists() and path.stat().st_size and not filecmp.cmp(path, temporary, shallow=False):
+            set_aside(path.parent, [path.name], f"The earlier {path.name}")
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -37,13 +44,24 @@ def set_aside(folder: Path, names: Iterable[str], what: str) -> Path | None:
     entries = [folder / name for name in names if os.path.lexists(folder / name)]
     if not entries:
         return None
-    numbers = [int(match[1]) for path in folder.iterdir() if (match := EARLIER.fullmatch(path.name))]
-    earlier = folder / f"earlier-{max(numbers, default=0) + 1}"
-    earlier.mkdir()
+    earlier = new_earlier_folder(folder)
     for entry in entries:
         entry.rename(earlier / entry.name)
     log.warning("%s is now in %s", what, earlier)
     return earlier
+
+
+def new_earlier_folder(folder: Path) -> Path:
+    numbers = [int(match[1]) for path in folder.iterdir() if (match := EARLIER.fullmatch(path.name))]
+    earlier = folder / f"earlier-{max(numbers, default=0) + 1}"
+    earlier.mkdir()
+    return earlier
+
+
+def unused_name(path: Path) -> Path:
+    """`path`, or the first of NAME-2.SUFFIX, NAME-3.SUFFIX and so on that does not exist."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(name for name in itertools.chain([path], numbered) if not os.path.lexists(name))
 
 
 def in_units(size: float) -> str:

@@ -4,4 +4,4 @@ project: vqa
 entity: null  # null: your default entity
 group: null  # null: the name of the sweep's folder
 offline: false  # true: write under RUN/wandb and upload later with `wandb sync`
-examples: 16  # validation questions shown with their attention when training ends; 0 for none
+examples: null  # validation questions sent with their pictures; null: 16 of a public benchmark, none of your own

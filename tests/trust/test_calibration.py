@@ -9,6 +9,8 @@ from vqa.batching.parsed import parse
 from vqa.confidence.calibration import Calibration
 from vqa.confidence.novelty import NoveltyDetector
 from vqa.data.example import Example
+from vqa.evaluation.reliability import error_bound, errors_above
+from vqa.migrations.thresholds import upgrade_thresholds
 
 
 def overconfident(count, seed):
@@ -26,17 +28,46 @@ def test_it_finds_the_true_chances():
     assert len(fitted.thresholds) <= 1000
 
 
-def test_new_questions_seldom_exceed_the_risk():
-    """Without the allowance for the split's size, about half of these would."""
-    probabilities, chances, _ = overconfident(20_000, seed=1000)
-    errors = []
-    for seed in range(50):
-        own, _, scores = overconfident(1000, seed)
-        fitted = Calibration.fit(own, scores)
-        is_answered = expit(fitted.scale * logit(probabilities) + fitted.shift) >= fitted.threshold(0.15)
-        errors.append(1 - chances[is_answered].mean())
-    assert np.mean(np.array(errors) > 0.15) <= 0.3
-    assert np.mean(errors) > 0.12  # nor does it abstain much more than it must
+CURVES = {  # an answer's true chance by its log odds, and the least share to be answered at a risk of 0.1
+    "steep": (lambda x: expit(0.8 * x - 0.3), 0.6),
+    "levelling off under the risk": (lambda x: 0.95 * expit(x), 0.6),
+    "levelling off just over it": (lambda x: 0.898 * expit(2 * x + 2), 0),
+    "flat": (lambda x: np.full_like(x, 0.898), 0),
+}
+
+
+def simulate(chance, count, fit, repeats=200):
+    """How often the true error of what is answered is above 0.1, and the mean share answered."""
+    population = np.sort(np.random.default_rng(0).normal(3.5, 3, 20_000))[::-1]
+    errors = np.cumsum(1 - chance(population)) / np.arange(1, len(population) + 1)
+    answered = []
+    for seed in range(1, repeats + 1):
+        random = np.random.default_rng(seed)
+        log_odds = random.normal(3.5, 3, count)
+        fitted = fit(expit(log_odds), (random.random(count) < chance(log_odds)).astype(float))
+        answered.append((expit(fitted.scale * population + fitted.shift) >= fitted.threshold(0.1)).sum())
+    return np.mean([n > 0 and errors[n - 1] > 0.1 for n in answered]), np.mean(answered) / len(population)
+
+
+def fit_as_released_then_upgrade(probabilities, scores):
+    """Format 2 stored a bound for every confidence, each from a test of its own."""
+    fitted = Calibration.fit(probabilities, scores)
+    confidences, answered, errors = errors_above(
+        expit(fitted.scale * logit(probabilities) + fitted.shift), scores
+    )
+    thresholds = list(zip(confidences, error_bound(errors, answered, 0.8), strict=True))[::-1]
+    stored = vars(fitted) | {"thresholds": thresholds}
+    upgrade_thresholds({"assessor": {"calibrations": {"open_ended": stored}}})
+    return Calibration(**stored)
+
+
+@pytest.mark.parametrize(("count", "fit"), [(500, Calibration.fit), (300, fit_as_released_then_upgrade)])
+@pytest.mark.parametrize("curve", CURVES)
+def test_the_risk_is_kept_with_the_stated_certainty(curve, count, fit):
+    chance, least_answered = CURVES[curve]
+    exceeded, answered = simulate(chance, count, fit, repeats=100)
+    assert exceeded <= 0.2
+    assert answered >= least_answered * (1 if fit == Calibration.fit else 0.5)
 
 
 @pytest.mark.parametrize("probability", [0.0, 0.5, 1.0])

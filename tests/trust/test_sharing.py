@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 from pathlib import Path
@@ -5,11 +6,13 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 import safetensors.torch
+from PIL import Image
 
 from tests import support, tiny_networks
 from tests.features.test_hub import hub  # noqa: F401
 from vqa import Answerer, VQAError
 from vqa.cli import ask
+from vqa.sharing.about import About, read_about
 
 QUESTIONS = ["What colour is the box?", "Is it red?", "Who won the war?"]
 pytestmark = pytest.mark.slow
@@ -73,7 +76,7 @@ def test_the_files_are_what_the_hubs_tools_expect(saved, run):
     card = huggingface_hub.ModelCard.load(saved / "README.md")
     assert card.data.pipeline_tag == "visual-question-answering"
     assert f"{support.metrics(run)['val']['accuracy']:.2f}" in card.text
-    assert "questions.csv" in card.text and "training questions: 72" in card.text
+    assert "training questions: 72" in card.text
 
 
 def test_the_commands_take_a_folder(saved, run, typed_shapes, pictures, tmp_path, capsys):
@@ -85,17 +88,14 @@ def test_the_commands_take_a_folder(saved, run, typed_shapes, pictures, tmp_path
     assert json.loads(capsys.readouterr().out)["confidence"] == pytest.approx(row["confidence"], abs=2e-3)
 
 
-def test_the_examples_text_is_announced_and_can_be_left_out(best, pictures, tmp_path, caplog):
+def test_the_examples_text_is_saved_only_on_request(best, pictures, tmp_path):
     answerer = Answerer.load(best)
     answerer.teach(pictures / "test1.png", "Whose box is this?", "mine")
     private = [b"What colour is the box", b"Whose box", b"train3.png", b"test1.png"]
-    answerer.save_pretrained(tmp_path / "whole")
-    assert "example_text=False" in caplog.text
+    answerer.save_pretrained(tmp_path / "whole", example_text=True)
     assert all(text in all_bytes(tmp_path / "whole") for text in private)
 
-    caplog.clear()
-    answerer.save_pretrained(tmp_path / "bare", example_text=False)
-    assert not caplog.text
+    answerer.save_pretrained(tmp_path / "bare")
     assert not any(text in all_bytes(tmp_path / "bare") for text in private)
     assert answerer.ask(pictures / "test0.png", QUESTIONS[0]).evidence[0].question == QUESTIONS[0]
     bare = Answerer.load(tmp_path / "bare")
@@ -158,6 +158,68 @@ def test_saving_overwrites_nobodys_work(best, copy, tmp_path):
         with pytest.raises(VQAError, match="Name a"):
             answerer.save_pretrained(place)
     assert (tmp_path / "config.json").read_text() == "{}"
+
+
+def test_an_earlier_model_moves_whole_to_outside_the_folder(best, copy, pictures, tmp_path):
+    picture = pictures / "test0.png"
+    answerer = Answerer.load(copy)
+    before = said(answerer, picture)
+    answerer.save_pretrained(copy)
+    assert not (tmp_path / "earlier-1").exists()  # the same model is no loss
+
+    answerer.teach(picture, QUESTIONS[0], "teal")
+    answerer.save_pretrained(copy)
+    assert said(Answerer.load(tmp_path / "earlier-1" / "copy"), picture) == before
+    assert Answerer.load(copy).ask(picture, QUESTIONS[0]).answer == "teal"
+    assert all(path.is_file() for path in copy.iterdir())
+
+
+def test_a_full_disk_leaves_the_earlier_model_standing(copy, pictures, monkeypatch):
+    answerer = Answerer.load(copy)
+    answerer.teach(pictures / "test0.png", QUESTIONS[0], "teal")
+    before = {path: path.read_bytes() for path in copy.iterdir()}
+    write_bytes = Path.write_bytes
+
+    def fill_up(path, data):
+        if "config.json" in path.name:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_bytes(path, data)
+
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    with pytest.raises(OSError, match="No space"):
+        answerer.save_pretrained(copy)
+    assert {path: path.read_bytes() for path in copy.iterdir()} == before
+
+
+def test_saving_a_checkpoint_keeps_what_was_there(best, pictures, tmp_path):
+    answerer = Answerer.load(best)
+    path = Path(shutil.copy(best, tmp_path))
+    answerer.teach(pictures / "test0.png", QUESTIONS[0], "teal")
+    answerer.save(path)
+    assert (tmp_path / "earlier-1" / path.name).read_bytes() == best.read_bytes()
+    assert "teal" in Answerer.load(path).vocabulary.answers
+
+    (tmp_path / "table.csv").write_text("image,question,answer\n")
+    with pytest.raises(VQAError, match="is not a checkpoint"):
+        answerer.save(tmp_path / "table.csv")
+    assert (tmp_path / "table.csv").read_text() == "image,question,answer\n"
+
+
+def test_an_authors_description_and_examples_travel_with_the_folder(best, saved, pictures, tmp_path):
+    photo = Image.open(pictures / "test0.png")
+    exif = Image.Exif()
+    exif[0x013B] = "the photographer"
+    photo.save(tmp_path / "holiday.png", exif=exif)
+    examples = [(tmp_path / "holiday.png", QUESTIONS[0])]
+    Answerer.load(best).save_pretrained(tmp_path / "saved", description="Boxes <b>", examples=examples)
+
+    about = read_about(tmp_path / "saved")
+    ((image, question),) = about.examples
+    assert (about.description, question) == ("Boxes <b>", QUESTIONS[0])
+    assert Image.open(image).tobytes() == photo.tobytes()
+    assert b"holiday" not in all_bytes(tmp_path / "saved") and not Image.open(image).getexif()
+    assert "    Boxes <b>" in (tmp_path / "saved" / "README.md").read_text()
+    assert read_about(saved) == read_about(best) == About()
 
 
 def test_a_checkpoint_of_the_first_format_can_be_shared(pictures, tmp_path):

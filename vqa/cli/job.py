@@ -178,19 +178,21 @@ def _say_how_to_resume(output: OutputFolder, in_sweep: bool) -> None:
 
 
 def _start_wandb(job: Job, record: RunRecord, stack: ExitStack, in_sweep: bool) -> Any:
+    from vqa.reporting.wandb_privacy import Disclosure
     from vqa.reporting.wandb_run import wandb_run
 
     settings = record.config["logger"]
     sweep = Path(HydraConfig.get().sweep.dir).resolve().name if in_sweep else None
+    sent = Disclosure.of(record.config | {"choices": record.choices}, naming.telling(record.overrides), sweep)
     record.wandb_id = record.wandb_id or secrets.token_hex(6)
     run = stack.enter_context(
         wandb_run(
             job.folder,
             run_id=record.wandb_id,
-            name=" ".join(f"{key}={value}" for key, value in naming.telling(record.overrides).items())
-            or "defaults",
-            group=settings["group"] or sweep,
-            config=record.config | {"choices": record.choices},
+            name=sent.name,
+            group=sent.group,
+            config=sent.config,
+            private=sent.private,
             project=settings["project"],
             entity=settings["entity"],
             offline=settings["offline"],
@@ -204,8 +206,8 @@ def _start_wandb(job: Job, record: RunRecord, stack: ExitStack, in_sweep: bool) 
 
     # Spawned ranks attach to this run, so DDP makes no second one.
     job.loggers.append(WandbLogger(experiment=run, save_dir=job.folder))
-    if settings["examples"]:
-        job.callbacks.append(ExampleTable(settings["examples"]))
+    if sent.examples:
+        job.callbacks.append(ExampleTable(sent.examples))
     return run
 
 

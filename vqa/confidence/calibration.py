@@ -6,6 +6,9 @@ With p the model's own probability of its answer (Platt scaling; 1 / scale is a 
 
 The two minimise the cross-entropy with validation's scores. A Gaussian prior around (1, 0), which gives p
 back, keeps them finite on a tiny, all-right or all-wrong split.
+
+Thresholds are tested in a fixed sequence (Angelopoulos et al., "Learn then Test", 2021): from a first one
+downwards, until one fails. The best of many separate tests would pass by luck far more often than stated.
 """
 
 from dataclasses import dataclass
@@ -30,7 +33,7 @@ class Calibration:
 
     scale: float
     shift: float
-    thresholds: list[tuple[float, float]]  # confidences, rising, with a bound on the error from there up
+    thresholds: list[tuple[float, float]]  # rising confidences, each with the least risk that it passes at
 
     def __post_init__(self) -> None:
         if not self.thresholds:
@@ -41,10 +44,14 @@ class Calibration:
         """From each validation answer's probability and its score, both from 0 to 1."""
         log_odds = _log_odds(probabilities)
         scale, shift = _logistic_regression(log_odds, scores).tolist()
-        confidences, answered, errors = errors_above(expit(scale * log_odds + shift), scores)
-        kept = np.unique(np.linspace(0, len(confidences) - 1, MOST_THRESHOLDS).round().astype(int))[::-1]
-        bounds = error_bound(errors[kept], answered[kept], CERTAINTY)
-        return cls(scale, shift, list(zip(confidences[kept].tolist(), bounds.tolist(), strict=True)))
+        levels, answered, errors = errors_above(log_odds, scores)
+        _, _, expected_errors = errors_above(log_odds, expit(log_odds))
+        tested = np.unique(np.linspace(0, len(levels) - 1, MOST_THRESHOLDS).round().astype(int))
+        # The first test must not depend on the scores. It is where the model itself expects the lowest bound.
+        tested = tested[error_bound(expected_errors[tested], answered[tested], CERTAINTY).argmin() :]
+        bounds = np.maximum.accumulate(error_bound(errors[tested], answered[tested], CERTAINTY))
+        confidences = expit(scale * levels[tested] + shift)
+        return cls(scale, shift, list(zip(confidences.tolist(), bounds.tolist(), strict=True))[::-1])
 
     def confidence(self, probability: float) -> float:
         return float(expit(self.scale * _log_odds(probability) + self.shift))

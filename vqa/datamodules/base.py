@@ -26,6 +26,7 @@ from vqa.confidence.assessor import Assessor
 from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
 from vqa.data.opening import open_dataset, with_absolute_paths
+from vqa.datamodules.held_out import HeldOut
 from vqa.datamodules.loading import BatchLoader, Position, deliver
 from vqa.datamodules.scoring import score_answers
 from vqa.devices import choose_device
@@ -172,6 +173,9 @@ class BaseDataModule(LightningDataModule):
         networks.text_reading = stored.vocabulary.reading if stored else READING
         self.config = None
         self.splits = {}
+        self.held_out = HeldOut(self.cache_dir, self.needs_pictures)
+        if stored:
+            self.held_out.inherit(stored)
 
     @property
     def needs_pictures(self) -> bool:
@@ -193,9 +197,8 @@ class BaseDataModule(LightningDataModule):
             )
             for name in names
         }
-        self.splits = {
-            name: self._with_swapped_pictures(cache.parsed()) for name, cache in self.caches.items()
-        }
+        splits = self.held_out.splits(self.caches, self._is_for_training)
+        self.splits = {name: self._with_swapped_pictures(split) for name, split in splits.items()}
         self._examples = {}
         self.networks.device = choose_device(self.accelerator, self.devices)
         data = InputData(
@@ -234,6 +237,8 @@ class BaseDataModule(LightningDataModule):
     def serve(self, model: ServedModel) -> None:
         """Batches the prepared splits for this model from now on."""
         self.config = model.config
+        if self._is_for_training:
+            self.held_out.record_in(model.config)
         self.collators = {}
         for name, split in self.splits.items():
             soft_targets = name == "train" and model.training_config.targets == "soft"
@@ -262,7 +267,7 @@ class BaseDataModule(LightningDataModule):
             self.open_trained(model)
         starts_training = stage == "fit" and not self._is_for_training
         self._is_for_training |= starts_training
-        if starts_training or not self.splits.keys() >= set(needed):
+        if starts_training or not (self.splits and self.caches.keys() >= set(needed)):
             self.prepare_splits(list(dict.fromkeys([*self.splits, *needed])))
             self.networks.unload()
             self.config = None
@@ -316,7 +321,7 @@ class BaseDataModule(LightningDataModule):
 
     def examples(self, split: str) -> list[Example]:
         if split not in self._examples:
-            self._examples[split] = self.caches[split].examples()
+            self._examples[split] = self.held_out.examples(self.caches[split])
         return self._examples[split]
 
     def score(
@@ -324,6 +329,7 @@ class BaseDataModule(LightningDataModule):
     ) -> dict[str, Any]:
         """The split's scores for a model's answers by row. `classes` are all that it can answer."""
         assert self.config is not None
+        overlap = self.held_out.overlaps.get(split)
         return score_answers(
             self.dataset,
             split,
@@ -338,6 +344,8 @@ class BaseDataModule(LightningDataModule):
             assessor=assessor,
             risk=self.risk,
             shown_instead=self.shown_instead,
+            is_trained=overlap.is_trained if overlap else None,
+            left_out_trained=overlap.left_out if overlap else 0,
         )
 
     def _loader(

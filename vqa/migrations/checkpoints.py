@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vqa.migrations.text import keep_first_reading
+from vqa.migrations.thresholds import upgrade_thresholds
 
 CHECKPOINT_FORMAT = 3
 
@@ -54,6 +55,7 @@ def _from_format_2(contents: dict[str, Any]) -> None:
     """Format 3 records the images that the model was trained on."""
     contents["vqa"]["trained_images"] = None
     keep_first_reading(contents["vqa"])
+    upgrade_thresholds(contents)
 
 
 _UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1, 2: _from_format_2}

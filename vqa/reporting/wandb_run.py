@@ -15,6 +15,13 @@ from vqa.errors import VQAError
 log = logging.getLogger(__name__)
 
 FINISH_TIMEOUT = 120  # seconds; by default the client waits for ever, and the job holds its GPU
+PRIVATE_SETTINGS = {
+    "console": "off",
+    "disable_git": True,
+    "save_code": False,
+    "x_disable_meta": True,
+    "x_save_requirements": False,  # an editable install is listed by its folder
+}
 LOG_IN = "Weights & Biases has no login on this machine. Run `wandb login` or set WANDB_API_KEY"
 
 
@@ -34,9 +41,11 @@ def wandb_run(
     project: str,
     entity: str | None,
     offline: bool,
+    private: bool = False,
 ) -> Iterator[Any]:
     """Starts the run, or continues the one with this id, and closes it however the job ends.
 
+    A `private` run sends neither its console output nor its command line, folders and git remote.
     If the run with this id was deleted on the site, the one that is given has a new `id`.
     Lightning never closes a run, so the next job in the same process would log into this one.
     """
@@ -60,6 +69,7 @@ def wandb_run(
             settings={
                 "finish_timeout": users.finish_timeout or FINISH_TIMEOUT,
                 "finish_timeout_raises": True,
+                **(PRIVATE_SETTINGS if private else {}),
             },
         )
     except wandb.Error as error:

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from vqa.evaluation.table import format_table
+from vqa.sharing.privacy import WITHHELD
 
 CARD = """\
 ---
@@ -16,7 +17,7 @@ pipeline_tag: visual-question-answering
 
 # A model for visual question answering
 
-{settings}
+{description}{settings}
 
 ## Use
 
@@ -44,20 +45,20 @@ CALIBRATED = "`confidence` is calibrated on the validation split, and `risk=` ho
 UNCALIBRATED = "`confidence` is uncalibrated: it is the model's own probability, and `risk=` is refused."
 TAUGHT = " Examples were taught after these scores were taken; an answer that they bear on is uncalibrated."
 DERIVED = (
-    "The files hold the training data's words and answers, digests against which a guessed question can be "
-    "checked, and vectors computed from its pictures"
+    "The files hold the training data's words and answers, digests against which a guessed question or "
+    "picture can be checked, and vectors computed from both"
 )
 EXAMPLES = ", and the text and picture names of its questions"
 
 
-def model_card(contents: Mapping[str, Any], holds_examples: bool) -> str:
-    """From a checkpoint's contents, which must have no paths left in them."""
+def model_card(contents: Mapping[str, Any], holds_examples: bool, description: str | None) -> str:
+    """From a checkpoint's contents, which must have nothing private left in them."""
     header = contents["vqa"]
     assessor = contents["assessor"]
     settings = {
         **{group: keys.get("name", keys["_target_"]) for group, keys in header["parts"].items() if keys},
         **{key: header[key]["name"] for key in ("backbone", "text_model") if header[key]},
-        "data": {key: value for key, value in (header["data"] or {}).items() if _is_set(value)},
+        "data": {key: value for key, value in (header["data"] or {}).items() if _is_shown(key, value)},
         "training questions": sum(header["vocabulary"]["counts"]),
         "answers": len(header["vocabulary"]["answers"]),
     }
@@ -66,6 +67,7 @@ def model_card(contents: Mapping[str, Any], holds_examples: bool) -> str:
         scores = SCORES + _verbatim(format_table("val", assessor["validation"]))
     calibration = CALIBRATED if assessor["calibrations"] else UNCALIBRATED
     return CARD.format(
+        description=f"{_verbatim(description)}\n\n## Settings\n\n" if description else "",
         settings=_verbatim(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)),
         scores=scores,
         calibration=calibration + (TAUGHT if assessor["taught_since"] and assessor["validation"] else ""),
@@ -73,8 +75,8 @@ def model_card(contents: Mapping[str, Any], holds_examples: bool) -> str:
     )
 
 
-def _is_set(value: Any) -> bool:
-    return any(map(_is_set, value.values())) if isinstance(value, Mapping) else value is not None
+def _is_shown(key: str, value: Any) -> bool:
+    return key != "_target_" and isinstance(value, str | int | float) and value != WITHHELD
 
 
 def _verbatim(text: str) -> str:

@@ -5,12 +5,15 @@ model.safetensors  the tensors
 state.json         all else, with {"$tensor": NAME} in each tensor's place
 README.md          the model card
 backbone/, text_model/    frozen networks that are not on the hub
+about.json, examples/     the author's description and example questions, if any were given
 """
 
+import filecmp
 import json
 import logging
 import re
 import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,49 +22,94 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from vqa.digests import digest_bytes, digest_file
+from vqa.digests import digest_file
 from vqa.errors import VQAError
-from vqa.files import replacing
+from vqa.files import new_earlier_folder, replacing
 from vqa.sharing.paths import NETWORKS, with_networks_in
 
 CONFIG = "config.json"
 TENSORS = "model.safetensors"
 STATE = "state.json"
 CARD = "README.md"
+EXAMPLES = "examples"
 _TENSOR = "$tensor"
-_FILE_NAME = re.compile(rf"(?:(?:{'|'.join(NETWORKS)})/)?[^./\\:][^/\\:]*")
+_FILE_NAME = re.compile(rf"(?:(?:{'|'.join([*NETWORKS, EXAMPLES])})/)?[^./\\:][^/\\:]*")
 
 log = logging.getLogger(__name__)
 
 
 def write_folder(
-    folder: Path, contents: Mapping[str, Any], card: str, networks: Mapping[str, Path | bytes]
+    folder: Path, contents: Mapping[str, Any], card: str, files: Mapping[str, Path | bytes]
 ) -> None:
-    """`networks` are further files by their names in the folder. A card that someone has edited is kept."""
+    """`files` are further files by their names in the folder. A card that someone has edited is kept.
+
+    All is written before anything in `folder` changes, so a failure leaves an earlier model there whole.
+    """
     earlier = _earlier_config(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as temporary:
+        staged = Path(temporary)
+        config = _stage(staged, contents, card, files)
+        names = [*config["files"], CONFIG]
+        if (folder / CARD).exists() and digest_file(folder / CARD) != earlier.get("card"):
+            log.warning("%s has been edited, so it is kept. Remove it to get a new card.", folder / CARD)
+        else:
+            names.insert(0, CARD)
+        earlier_names = [CARD, *earlier["files"], CONFIG] if earlier else []
+        replaced = [name for name in dict.fromkeys([*earlier_names, *names]) if (folder / name).exists()]
+        if replaced and not all(
+            _is_same_file(staged / name, folder / name) for name in {*names, *replaced} - {CARD}
+        ):
+            _set_aside_beside(folder, replaced, copied={CARD} - set(names))
+        for name in names:
+            _move(staged / name, folder / name)
+
+
+def _stage(
+    folder: Path, contents: Mapping[str, Any], card: str, files: Mapping[str, Path | bytes]
+) -> dict[str, Any]:
+    """Writes every file into an empty folder, and returns the config."""
     tensors: dict[str, Tensor] = {}
     state = {
         key: _without_tensors(value, [] if key == "state_dict" else [key], tensors)
         for key, value in contents.items()
         if key != "vqa"
     }
-    files = {STATE: json.dumps(state).encode(), **networks}
-    for name, source in files.items():
+    files = {
+        TENSORS: safetensors.torch.save(tensors, {"format": "pt"}),
+        STATE: json.dumps(state).encode(),
+        **files,
+    }
+    for name, source in {**files, CARD: card.encode()}.items():
         _write(folder / name, source)
-    with replacing(folder / TENSORS) as temporary:
-        safetensors.torch.save_file(tensors, temporary, {"format": "pt"})
-        shutil.copymode(folder / STATE, temporary)  # safetensors would let only the owner read it
-
-    if (folder / CARD).exists() and digest_file(folder / CARD) != earlier.get("card"):
-        log.warning("%s has been edited, so it is kept. Remove it to get a new model card.", folder / CARD)
-    else:
-        _write(folder / CARD, card.encode())
     config = {
-        "files": {name: digest_file(folder / name) for name in (TENSORS, *files)},
-        "card": digest_bytes(card.encode()),
+        "files": {name: digest_file(folder / name) for name in files},
+        "card": digest_file(folder / CARD),
         "vqa": contents["vqa"],
     }
     _write(folder / CONFIG, json.dumps(config, indent=1).encode())
+    return config
+
+
+def _set_aside_beside(folder: Path, names: list[str], copied: set[str]) -> None:
+    """`earlier-N/` lies outside the folder, so that uploading the folder does not upload earlier models."""
+    folder = folder.resolve()
+    earlier = new_earlier_folder(folder.parent) / folder.name
+    for name in names:
+        if name in copied:
+            _write(earlier / name, folder / name)
+        else:
+            _move(folder / name, earlier / name)
+    log.warning("The model that was in %s is now in %s", folder, earlier)
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    return first.exists() and second.exists() and filecmp.cmp(first, second, shallow=False)
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(source, target)
 
 
 def read_folder(folder: Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from vqa.errors import VQAError
@@ -10,6 +10,7 @@ from vqa.features import specs, vlm
 from vqa.features.backbone import Backbone
 from vqa.features.captions import has_text_tower
 from vqa.features.frozen import FrozenNetworks
+from vqa.sharing.privacy import is_path
 
 NETWORKS = {"backbone": "source", "text_model": "name"}  # the key of each description that says where it is
 _INSIDE = "./"  # begins a path within the saved folder
@@ -28,12 +29,12 @@ def portable(
     shared = _without_paths(contents)
     shared["vqa"] |= {"vocabulary": header["vocabulary"], "data_dir": None}  # an answer may look like a path
     files: dict[str, Path | bytes] = {}
-    if networks.backbone and _is_path(header["backbone"]["source"]):
+    if networks.backbone and is_path(header["backbone"]["source"]):
         name, files = _backbone_files(networks.backbone)
         shared["vqa"]["backbone"]["source"] = _INSIDE + name
         if not header["backbone"]["name"].startswith(specs.HUB):
             shared["vqa"]["backbone"]["name"] = Path(header["backbone"]["name"]).name
-    if networks.text_description and _is_path(header["text_model"]["name"]):
+    if networks.text_description and is_path(header["text_model"]["name"]):
         folder = Path(networks.text_description["name"])
         if not (found := sorted(folder.glob("model*.safetensors*"))):
             raise VQAError(f"The text model's weights are not at {folder}. Load with encoder_weights=PATH.")
@@ -70,18 +71,10 @@ def _beside_weights(source: Path, network: str) -> dict[str, Path | bytes]:
     return {f"{network}/{name}": file for name, file in files.items()}
 
 
-def _is_path(value: Any) -> bool:
-    if not isinstance(value, str) or not value.strip("/"):
-        return False
-    return (
-        PurePosixPath(value).is_absolute() or PureWindowsPath(value).is_absolute() or value.startswith("~/")
-    )
-
-
 def _without_paths(value: Any) -> Any:
     """A copy in which each path is cut down to its last name."""
     if isinstance(value, Mapping):
         return {key: _without_paths(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_without_paths(item) for item in value]
-    return PureWindowsPath(value).name if _is_path(value) else value  # it splits at either kind of slash
+    return PureWindowsPath(value).name if is_path(value) else value  # it splits at either kind of slash

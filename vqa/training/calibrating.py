@@ -23,6 +23,7 @@ from vqa.result import Answer
 
 SAMPLED_PICTURES = 512
 PICTURES_A_BATCH = 32
+FEWEST_NEW_QUESTIONS = 30
 EDITED_SHARE = 0.05  # of validation's size: so many training answers may have been corrected since
 
 
@@ -52,7 +53,15 @@ class Calibrator(Callback):
 
 
 def refuse_other_training_split(model: Model, data: BaseDataModule) -> None:
-    """Questions that have left the training split may be in validation, and the model knows them."""
+    """Refuses to calibrate on questions that the model may have been trained on."""
+    if not calibration_rows(data).any():
+        raise VQAError(
+            "The checkpoint was trained on every picture of the validation split, so its confidence would "
+            "be too high. Give new pictures with data.val=FILE."
+        )
+    if data.held_out.is_complete:
+        return
+    # With no record of the images, missing training answers are the only sign that the split has changed.
     now = Vocabulary.of(data.splits["train"], None, data.answer_rule)
     lacking = (Counter(model.vocabulary.seen) - Counter(now.seen)).total()
     if lacking > EDITED_SHARE * len(data.splits["val"].texts):
@@ -61,6 +70,16 @@ def refuse_other_training_split(model: Model, data: BaseDataModule) -> None:
             "trained on. If they are in validation, the confidence would be too high. Keep the splits as "
             "they were and give new pictures with data.val=FILE, or train again with a validation split."
         )
+
+
+def calibration_rows(data: BaseDataModule) -> np.ndarray:
+    """[validation questions] bool: those about new images.
+
+    Where they are too few, because the user's split shares its images by design, the shared ones count too.
+    """
+    overlap = data.held_out.overlaps[data.validation_split]
+    is_new = ~overlap.is_trained
+    return is_new if is_new.sum() >= FEWEST_NEW_QUESTIONS else is_new | overlap.is_shared
 
 
 def fit_novelty(model: Model, data: BaseDataModule) -> NoveltyDetector | None:
@@ -84,11 +103,10 @@ def fit_novelty(model: Model, data: BaseDataModule) -> NoveltyDetector | None:
 def _calibrations(answers: Mapping[int, Answer], data: BaseDataModule) -> dict[Task, Calibration]:
     """One for each form of answer that the split can score."""
     examples = data.examples(data.validation_split)
+    usable = [row for row in np.flatnonzero(calibration_rows(data)).tolist() if row in answers]
     calibrations = {}
     for task in TASKS:
-        rows = [
-            row for row in sorted(answers) if answers[row].ranked(task) and examples[row].answer is not None
-        ]
+        rows = [row for row in usable if answers[row].ranked(task) and examples[row].answer is not None]
         if rows:
             texts = [answers[row].ranked(task)[0][0] for row in rows]
             probabilities = [probability_to_calibrate(answers[row], task) for row in rows]

@@ -11,7 +11,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import CSVLogger, Logger
 
 from vqa.building import find_class, validated
-from vqa.checkpoint import damage_reported, read_checkpoint
+from vqa.checkpoint import ModelConfig, damage_reported, read_checkpoint
 from vqa.datamodules.base import BaseDataModule
 from vqa.errors import VQAError
 from vqa.models import construction
@@ -96,6 +96,10 @@ def set_up(
         raise VQAError(f"model={settings.model.get('name')} has no weights, so it takes no init_from.")
     if resumed:
         resumed.refuse_changes(draft.config, saver.plan, ignore="data or answers")
+
+    if initial and settings.init_from:
+        with damage_reported(settings.init_from):
+            data.held_out.inherit(ModelConfig.from_header(initial["vqa"]))
 
     say_needs(trainer, data, data.fit_splits)
     data.prepare_splits(data.fit_splits)

@@ -1,0 +1,142 @@
+"""The rule for what is held out: no image that a model was trained on passes for a new one.
+
+Where the product drew a split, questions about such images leave it. Where the user or a benchmark's
+authors drew it, they stay and are marked, so that the scores on new images can stand beside the total.
+"""
+
+import base64
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from vqa.batching.parsed import ParsedSplit, SplitCache, parse
+from vqa.batching.vocabulary import Vocabulary
+from vqa.checkpoint import ModelConfig
+from vqa.data.dataset import Dataset
+from vqa.data.example import Example
+from vqa.data.opening import open_dataset
+from vqa.digests import digest_bytes, digest_files
+from vqa.errors import VQAError
+
+IMAGE_ID = np.dtype(">u8")  # the first 8 bytes of a digest
+EDITED_SHARE = 0.01  # of a table's training answers may have been corrected, with its split unchanged
+UNKNOWN_IMAGES = (
+    "The checkpoint is from a release that kept no record of its pictures, and its table has moved or "
+    "changed. If rows were added or removed, the %s split may hold pictures that it was trained on."
+)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How a held-out split stands to training."""
+
+    kept: np.ndarray  # [questions as read] bool
+    is_trained: np.ndarray  # [kept questions] bool: the model was trained on the image
+    is_shared: np.ndarray  # [kept questions] bool: the prepared training split has the image too
+
+    @property
+    def left_out(self) -> int:
+        return int((~self.kept).sum())
+
+
+class HeldOut:
+    """The images that one model was trained on, and each prepared split's overlap with them."""
+
+    def __init__(self, cache_dir: Path, reads_images: bool) -> None:
+        self.cache_dir = cache_dir
+        self.reads_images = reads_images
+        self.trained = np.empty(0, IMAGE_ID)
+        self.is_complete = True  # False if some of training's images are unknown
+        self.overlaps: dict[str, Overlap] = {}
+
+    def inherit(self, config: ModelConfig) -> None:
+        """Adds the images behind a checkpoint that is scored, resumed or started from."""
+        found = _decode(config.trained_images) if config.trained_images is not None else self._recover(config)
+        if found is None:
+            self.is_complete = False
+        else:
+            self.trained = np.union1d(self.trained, found)
+
+    def record_in(self, config: ModelConfig) -> None:
+        known = np.union1d(self.trained, _decode(config.trained_images or ""))
+        config.trained_images = base64.urlsafe_b64encode(known.astype(IMAGE_ID).tobytes()).decode()
+
+    def splits(self, caches: Mapping[str, SplitCache], trains: bool) -> dict[str, ParsedSplit]:
+        """The splits to use. If the model `trains`, the training split's images count from now on."""
+        splits = {name: cache.parsed() for name, cache in caches.items()}
+        ids = {name: self._image_ids(caches[name].dataset, split.images) for name, split in splits.items()}
+        in_training = ids.pop("train", np.empty(0, IMAGE_ID))
+        if trains:
+            self.trained = np.union1d(self.trained, in_training)
+        self.overlaps = {}
+        for name, image_ids in ids.items():
+            cache = caches[name]
+            image_of_row = splits[name].image
+            is_trained = np.isin(image_ids, self.trained)[image_of_row]
+            is_shared = np.isin(image_ids, in_training)[image_of_row]
+            is_divided = (is_trained.any() or not self.is_complete) and cache.dataset.is_divided(name)
+            if is_divided and not self.is_complete and not cache.dataset.is_public:
+                log.warning(UNKNOWN_IMAGES, name)
+            kept = ~is_trained if is_divided else np.ones_like(is_trained)
+            self.overlaps[name] = Overlap(kept, is_trained[kept], is_shared[kept])
+            if kept.all():
+                continue
+            if kept.any():
+                splits[name] = parse(self.examples(cache), cache.key)
+                continue
+            problem = f"The model was trained on every picture of the {name} split"
+            if not (trains and name == "val"):
+                raise VQAError(f"{problem}, so none is held out. Give new pictures with data.{name}=FILE.")
+            log.warning("%s, so this run has no validation. data.val=FILE gives it new pictures.", problem)
+            del splits[name]
+        return splits
+
+    def examples(self, cache: SplitCache) -> list[Example]:
+        examples = cache.examples()
+        if (overlap := self.overlaps.get(cache.split)) is None or not overlap.left_out:
+            return examples
+        return [examples[row] for row in np.flatnonzero(overlap.kept)]
+
+    def _image_ids(self, dataset: Dataset, images: Sequence[str]) -> np.ndarray:
+        """By content. The name stands in for an absent file, and for a benchmark's if no image is read."""
+        found: Sequence[object] = [None] * len(images)
+        if self.reads_images or not dataset.is_public:
+            paths = [_path_or_none(dataset, image) for image in images]
+            digests = iter(digest_files([path for path in paths if path], self.cache_dir))
+            found = [path and next(digests) for path in paths]
+        hexadecimal = (
+            digest if isinstance(digest, str) else digest_bytes(image.encode(errors="replace"))
+            for image, digest in zip(images, found, strict=True)
+        )
+        return np.frombuffer(bytes.fromhex("".join(digest[:16] for digest in hexadecimal)), IMAGE_ID)
+
+    def _recover(self, config: ModelConfig) -> np.ndarray | None:
+        """Formats 1 and 2 record no images, so they are read from the training split, if it is unchanged."""
+        if config.data is None:
+            return np.empty(0, IMAGE_ID)
+        try:
+            dataset = open_dataset(config.data, Path(config.data_dir or "data"), False, self.cache_dir)
+            rule = config.vocabulary.scoring
+            train = SplitCache(dataset, config.data, "train", self.cache_dir, rule).parsed()
+        except (VQAError, OSError):
+            return None
+        then, now = Counter(config.vocabulary.seen), Counter(Vocabulary.of(train, None, rule).seen)
+        is_unchanged = then.total() == now.total() and (then - now).total() <= EDITED_SHARE * then.total()
+        return self._image_ids(dataset, train.images) if is_unchanged else None
+
+
+def _decode(text: str) -> np.ndarray:
+    return np.frombuffer(base64.urlsafe_b64decode(text), IMAGE_ID)
+
+
+def _path_or_none(dataset: Dataset, image: str) -> Path | None:
+    try:
+        return dataset.image_path(image)
+    except VQAError:
+        return None
