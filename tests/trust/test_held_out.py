@@ -64,7 +64,7 @@ def test_however_a_table_changes_no_held_out_score_has_a_trained_image(seed, fol
     model = Guess.from_datamodule(first)
     trained = {number(example.image) for example in first.examples("train")}
     for data in (first, random_table("second.csv"), random_table("third.csv")):
-        trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+        trainer = Trainer(accelerator="cpu", enable_progress_bar=False)
         for split, score in (("val", trainer.validate), ("test", trainer.test)):
             data.output_dir = Path(split)
             data.output_dir.mkdir(exist_ok=True)

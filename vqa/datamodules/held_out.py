@@ -88,7 +88,7 @@ class HeldOut:
             if kept.all():
                 continue
             if kept.any():
-                splits[name] = parse(self.examples(cache), cache.key)
+                splits[name] = parse(self.examples(cache), cache.key, cache.reading)
                 continue
             problem = f"The model was trained on every picture of the {name} split"
             if not (trains and name == "val"):
