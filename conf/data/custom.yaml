@@ -25,7 +25,8 @@ splits:  # which values of the split column mean which split, as in data.splits.
   val: null
   test: null
 
-task: open_ended  # or multiple_choice, if every row has choices
+task: open_ended  # or multiple_choice: rows without choices are still answered freely
+metric: null  # or normalised, anls or relaxed; by default the answers' kind decides
 answer_kind: auto  # what an answer cell holds: text, alternatives, set, or index (of a choice, from 0)
 separator: null  # what parts the answers or choices in a cell, if they are not written as a list
 encoding: utf-8
@@ -35,3 +36,4 @@ val_fraction: 0.1  # shares of the images, or of the groups, where the table doe
 test_fraction: 0.1
 fold: null  # 0 to folds - 1: cross-validation on everything but the test split
 folds: 5
+reader_version: 2  # 1 divides by the images' names, as checkpoints of formats 1 and 2 were trained

@@ -5,3 +5,4 @@ val_fraction: 0.1  # the share of training images held out for validation
 single_answer: true  # as SAN does; false keeps answers such as "bed, lamp"
 fold: null  # 0 to folds - 1: cross-validation on everything but the test split
 folds: 5
+metric: null  # or normalised, anls or relaxed, in place of the official score

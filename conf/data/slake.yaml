@@ -5,3 +5,4 @@ where:  # data.where.COLUMN=VALUE keeps only those rows
   q_lang: en  # or zh. The two are split differently: together, test pictures are in training
 fold: null  # 0 to folds - 1: cross-validation on everything but the test split
 folds: 5
+metric: null  # or normalised, anls or relaxed, in place of the official score

@@ -5,3 +5,4 @@ _target_: vqa.data.vqa_challenge.VQA2
 name: vqa2
 train_on: train  # or train+val: no validation, so training runs for fixed epochs
 halves: false  # true is SAN's protocol: val is val1 and test is val2, the halves of val2014
+metric: null  # or normalised, anls or relaxed, in place of the official score

@@ -13,6 +13,7 @@ from tests import support
 from vqa.cli.entry import CONFIG_DIR
 from vqa.cli.overrides import as_hydra_overrides
 from vqa.data.opening import open_dataset
+from vqa.errors import VQAError
 from vqa.evaluation.outputs import score_file
 from vqa.features.images import open_image
 
@@ -23,10 +24,10 @@ NUMBERED = [f"pictures/YARD_set2020_{number:012}.png" for number in (7, 42)]
 SAME_NAMES = ["train/a.png", "train/b.png", "test/a.png", "test/b.png"]
 
 
-def opened(folder, keys):
+def opened(folder, keys, skip_bad_images=False):
     with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
         settings = OmegaConf.to_container(compose("data/custom", as_hydra_overrides(keys, [])).data)
-    return open_dataset(settings, folder, cache_dir=folder / "cache")
+    return open_dataset(settings, folder, cache_dir=folder / "cache", skip_bad_images=skip_bad_images)
 
 
 @pytest.fixture
@@ -34,13 +35,15 @@ def case(tmp_path, monkeypatch, caplog):
     """Opens a case's data set with the keys as they are typed."""
     caplog.set_level(logging.INFO)
 
-    def case(name, keys, pictures=ABCD):
+    def case(name, keys, pictures=ABCD, skip_bad_images=False):
         shutil.copytree(CASES / name, tmp_path, dirs_exist_ok=True)
         monkeypatch.chdir(tmp_path)
         for shade, path in enumerate(map(Path, pictures)):
             path.parent.mkdir(parents=True, exist_ok=True)
             Image.new("L", (8, 8), shade).save(path)
-        dataset = opened(tmp_path, [f"data.{key}" for key in ["val_fraction=0", *keys.split()]])
+        dataset = opened(
+            tmp_path, [f"data.{key}" for key in ["val_fraction=0", *keys.split()]], skip_bad_images
+        )
         dataset.require(dataset.splits, images=bool(pictures) or "columns" not in keys, download=False)
         return dataset
 
@@ -60,6 +63,11 @@ def resolved(names):
 
 
 TRAINING = {
+    "answers-by-id": (
+        "train=[questions.json,answers.json] columns.image=img_id columns.question_id=id where.active=true",
+        ["yes", "6"],
+        "ab",
+    ),
     "address-images": ("train=questions.xlsx columns.image=PHOTO", ["yes", "3", "moss", "left"], "abcd"),
     "choice-index": (
         "train=questions.json columns.answer=right_index task=multiple_choice answer_kind=index",
@@ -134,6 +142,54 @@ def test_scores(case, tmp_path, name, keys, accuracy):
     dataset = case(name, keys, pictures=())
     file = "results.json" if name == "other-predictions" else "predictions.jsonl"
     assert score_file(tmp_path / "out", dataset, "test", file).summary["accuracy"] == pytest.approx(accuracy)
+
+
+def scores(dataset):
+    return score_file(Path("out"), dataset, "test", "predictions.jsonl").summary
+
+
+def test_an_answer_off_its_choices_is_refused_by_its_row(case):
+    keys = "test=questions.csv task=multiple_choice"
+    with pytest.raises(VQAError, match=r"row 4: the answer 'On the post'.*data.columns.choice="):
+        case("answer-off-choices", keys)
+    assert scores(case("answer-off-choices", f"{keys} columns.choice=Label"))["accuracy"] == 100
+
+
+def test_a_blank_picture_is_left_out_on_request(case):
+    with pytest.raises(VQAError, match=r"row 3: 'image' is empty.*skip_bad_images=true"):
+        case("blank-picture", "test=questions.csv")
+    summary = scores(case("blank-picture", "test=questions.csv", skip_bad_images=True))
+    assert (summary["accuracy"], summary["rows_without_picture"]) == (50, 1)
+
+
+def test_further_pictures_are_named_with_their_rows(case, caplog):
+    case("further-pictures", "test=questions.jsonl columns.image=image_1")
+    (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert "'image_2', which 1 rows fill (row 2)" in warning
+
+
+def test_rows_without_choices_are_scored_open_ended(case, caplog):
+    assert scores(case("mixed-choices", "test=questions.jsonl task=multiple_choice"))["accuracy"] == 50
+    assert "open-ended for the 1 questions without choices" in caplog.text
+
+
+def test_a_folder_whose_tables_have_a_splits_word_in_their_names(case):
+    dataset = case("split-words-folder", "questions=Questions images=pictures")
+    assert (answers(dataset), scores(dataset)["accuracy"]) == (["Yes", "2"], 100)
+
+
+def test_a_constant_word_is_not_proposed_as_the_question(case):
+    with pytest.raises(VQAError, match=r"data.columns.question=sentence data.columns.answer=label"):
+        case("wrong-suggestion", "train=claims.jsonl")
+
+
+def test_data_metric_replaces_the_headline(case, caplog):
+    dataset = case("split-words-folder", "questions=Questions images=pictures metric=relaxed")
+    Path("predictions.jsonl").write_text('{"question_id": 0, "answer": "3.1"}')
+    assert scores(dataset)["accuracy"] == 100
+    assert "Metric: relaxed accuracy" in caplog.text
+    with pytest.raises(VQAError, match="normalised, anls, relaxed"):
+        case("split-words-folder", "questions=Questions metric=bleu")
 
 
 @pytest.mark.parametrize(

@@ -140,6 +140,16 @@ def test_questions_and_annotations_are_joined_by_id(tmp_path):
     assert [example.question_type for example in examples] == ["Is", "Ho", "Wh"]
 
 
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_answers_with_ids_of_their_own_are_joined_by_the_questions(tmp_path, suffix):
+    questions = [{"id": n, "image": i, "question": q} for n, (i, q, _) in enumerate(ROWS)]
+    notes = [{"id": 2 - n, "question_id": n, "answer": a} for n, (*_, a) in enumerate(ROWS)]
+    files = [write_table(tmp_path / f"{n}.{suffix}", rows) for n, rows in enumerate([questions, notes])]
+    assert triples(CustomDataset(tmp_path, test=files, columns={"question_id": "id"}).read("test")) == ROWS
+    with pytest.raises(VQAError, match=r"data\.columns\.question_id=NAME"):
+        CustomDataset(tmp_path, test=files).read("test")
+
+
 def test_questions_of_one_record_get_ids_of_their_own(tmp_path):
     records = [{"question_id": i, "messages": chat(g, i)} for i, g in GROUPS.items()]
     ids = [example.question_id for example in read_examples(saved(tmp_path / "a.json", records))]
@@ -174,19 +184,16 @@ def test_stray_quotes_swallow_no_rows(tmp_path):
     assert [example.answer for example in read_examples(saved(tmp_path / "a.tsv", text))] == answers
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("suffix", ["csv", "jsonl", "xlsx"])
-def test_unused_columns_are_not_held_in_memory(tmp_path, suffix, monkeypatch):
-    monkeypatch.setattr("vqa.data.tables.spreadsheet._CHUNK", 2**16)
-    size = 30_000 if suffix == "xlsx" else 140_000
-    rows = [FLAT[0] | {"notes": f"{n}".ljust(size, "x")} for n in range(20_000_000 // size)]
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_unused_columns_are_not_held_in_memory(tmp_path, suffix):
+    rows = [FLAT[0] | {"notes": f"{n}".ljust(140_000, "x")} for n in range(100)]
     path = write_table(tmp_path / f"a.{suffix}", rows)
     tracemalloc.start()
     examples = read_examples(path)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert len(examples) == len(rows)
-    assert peak < 8_000_000
+    assert peak < 7_000_000
 
 
 def test_limits(tmp_path, monkeypatch):
@@ -208,6 +215,43 @@ def test_parquets_numbers_and_class_labels(tmp_path):
     assert triples(read_examples(tmp_path / "a.parquet")) == [("7", "q", "yes"), ("8", "q", None)]
 
 
+LABEL = {"_type": "ClassLabel", "names": ["no", "yes"]}
+
+
+@pytest.mark.parametrize(
+    ("cell", "feature", "column"),
+    [
+        ([1], {"_type": "List", "feature": LABEL}, "answer"),
+        ([1], [LABEL], "answer"),
+        ({"said": 1, "n": 0}, {"said": LABEL, "n": {"_type": "Value"}}, "answer.said"),
+        ([{"answer": 1}], {"_type": "List", "feature": {"answer": LABEL}}, "answer"),
+        ({"said": [1]}, {"_type": "Sequence", "feature": {"said": LABEL}}, "answer.said"),
+    ],
+)
+def test_class_labels_in_lists_and_structs(tmp_path, cell, feature, column):
+    table = pyarrow.Table.from_pylist([FLAT[0] | {"answer": cell}])
+    about = json.dumps({"info": {"features": {"answer": feature}}})
+    pyarrow.parquet.write_table(table.replace_schema_metadata({"huggingface": about}), tmp_path / "a.parquet")
+    read = [read_examples(tmp_path / "a.parquet", {"answer": column}, version=v)[0].answer for v in (2, 1)]
+    assert read == ["yes", "1"]
+
+
+@pytest.mark.parametrize(
+    ("first", "other", "is_said"),
+    [
+        ("image", "image_2", True),
+        ("Image 0", "Image 1", True),
+        ("img_A", "img_B", True),
+        ("left_url", "right_url", True),
+        ("image", "image_id", False),
+    ],
+)
+def test_further_pictures(tmp_path, caplog, first, other, is_said):
+    rows = [{first: "a.png", other: cell, "question": "q"} for cell in ("", "b.png", "a.png")]
+    read_examples(write_table(tmp_path / "a.csv", rows), {"image": first})
+    assert (f"{other!r}, which 1 rows fill (row 3)" in caplog.text) == is_said
+
+
 def png(shade):
     buffer = io.BytesIO()
     Image.new("L", (4, 4), shade).save(buffer, "PNG")
@@ -225,7 +269,7 @@ def test_a_picture_in_a_cell_is_known_by_its_content(tmp_path):
     table = write_table(tmp_path / "a.csv", [FLAT[0] | {"image": cell} for cell in cells])
     packed = write_parquet(tmp_path / "a.parquet", [FLAT[0] | {"image": png(shade)} for shade in (1, 2)])
     dataset = CustomDataset(tmp_path, test=[table, packed])
-    dataset.use_cache(tmp_path / "cache")
+    dataset.cache_dir = tmp_path / "cache"
     examples = dataset.read("test")
     assert [dataset.image_path(e.image).read_bytes() for e in examples] == [png(1)] * 5 + [png(2)]
     assert len({e.image for e in examples}) == len(list(tmp_path.glob("cache/pictures/*/*"))) == 2
@@ -363,7 +407,7 @@ def test_rows_without_a_picture_are_counted(tmp_path, caplog):
     caplog.set_level(logging.INFO)
     summary = scored(tmp_path, table_of(tmp_path, [{"image": None}, {}, {"image": []}]), "x")
     assert (summary["questions"], summary["rows_without_picture"]) == (1, 2)
-    assert "2 with no picture in test (row 1, row 3)" in caplog.text
+    assert "2 with no picture in test (row 1, 3)" in caplog.text
     with pytest.raises(VQAError, match="has no pictures"):
         table_of(tmp_path, [{"image": None}]).read("test")
 

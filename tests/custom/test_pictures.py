@@ -10,7 +10,7 @@ from tests.custom.tables import write_table
 from tests.custom.test_layouts import png, write_parquet
 from vqa.batching.parsed import SplitCache
 from vqa.data.custom import CustomDataset
-from vqa.data.tables import inspection, question_table
+from vqa.data.tables import question_table
 from vqa.errors import VQAError
 
 
@@ -143,14 +143,14 @@ def test_cached_questions_follow_pictures_that_arrive_later(tmp_path):
 
 def test_a_large_table_is_read_once_unless_its_pictures_leave_the_cache(tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
-    monkeypatch.setattr(inspection, "LARGE_BYTES", 100)
+    monkeypatch.setattr(question_table, "LARGE_BYTES", 100)
     rows = [{"image": png(1), "question": "q", "answer": answer} for answer in ("x", "y", "")]
     path = write_parquet(tmp_path / "a.parquet", rows)
 
     def start():
         caplog.clear()
         dataset = CustomDataset(tmp_path, test=path)
-        dataset.use_cache(tmp_path / "cache")
+        dataset.cache_dir = tmp_path / "cache"
         dataset.require(["test"], images=True, download=False)
         (image,) = SplitCache(dataset, {}, "test", tmp_path / "cache").parsed().images
         return caplog.messages, dataset.notes("test"), dataset.image_path(image).read_bytes()
@@ -159,5 +159,5 @@ def test_a_large_table_is_read_once_unless_its_pictures_leave_the_cache(tmp_path
     assert first[1:] == ({"rows_without_answer": 1}, png(1))
     shutil.rmtree(tmp_path / "cache" / "pictures")
     assert start() == first
-    monkeypatch.delattr(question_table.TableFormat, "read")
+    monkeypatch.delattr(question_table.TableFormat, "readers")
     assert start() == first

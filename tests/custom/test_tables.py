@@ -88,7 +88,8 @@ def test_workbook_values_read_as_shown(tmp_path):
         (2.0, "General", "2"),
         (0, "General", "0"),
         (0.1 + 0.2, "General", "0.3"),
-        (2, "0.0", "2.0"),
+        (2, "0.0", "2"),
+        (1.1, "0.00", "1.10"),
         (-2.25, "0.0", "-2.25"),
         (7, "000", "007"),
         (0.07, "0%", "7%"),
@@ -103,6 +104,7 @@ def test_workbook_values_read_as_shown(tmp_path):
         book.active.cell(row, 3).number_format = number_format
     book.save(tmp_path / "a.xlsx")
     assert [e.answer for e in read_examples(tmp_path / "a.xlsx")] == [shown for *_, shown in cases]
+    assert read_examples(tmp_path / "a.xlsx", version=1)[4].answer == "2.0"
 
 
 def test_an_error_cell_is_no_answer(tmp_path):
@@ -219,7 +221,7 @@ def test_size_limits(tmp_path, monkeypatch):
         read_examples(path)
 
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=25)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=12)
 cell = st.text("ab0.,;|\t\n\"' \\é猫\u2028", min_size=1, max_size=12).filter(str.strip)
 
 

@@ -1,10 +1,11 @@
 """Tiny made-up data sets under the official file names, and the readers as their YAML files build them."""
 
-import importlib
 import json
 from pathlib import Path
 
 import yaml
+
+from vqa.data.opening import open_dataset
 
 CONF = Path(__file__).parents[2] / "conf" / "data"
 COLORS = ["red", "green", "blue"]
@@ -13,10 +14,9 @@ COLORS = ["red", "green", "blue"]
 def build(name, data_dir, **overrides):
     keys = yaml.safe_load((CONF / f"{name}.yaml").read_text(encoding="utf-8"))
     keys.pop("defaults", None)  # Hydra's choice of profile, which the reader never sees
-    module, _, target = keys.pop("_target_").rpartition(".")
-    assert keys.pop("name") == name
+    assert keys["name"] == name
     assert overrides.keys() <= keys.keys()
-    return getattr(importlib.import_module(module), target)(data_dir=data_dir, **keys | overrides)
+    return open_dataset(keys | overrides, data_dir)
 
 
 def write(path, content):

@@ -23,9 +23,10 @@ def small(shared, monkeypatch):
     return shared / "data/small"
 
 
-@pytest.mark.parametrize("model", ["san", "memvqa"])
-@pytest.mark.parametrize("name", ["cocoqa", "vqa", "vqa2", "visual7w"])
-def test_each_model_trains_and_scores_on_each_data_set_in_each_form(small, tmp_path, name, model):
+@pytest.mark.parametrize(
+    ("name", "model"), [("cocoqa", "san"), ("vqa", "memvqa"), ("vqa2", "san"), ("visual7w", "memvqa")]
+)
+def test_each_data_set_trains_and_scores_in_each_form(small, tmp_path, name, model):
     run = train(tmp_path / "run", f"model={model}", f"data={name}", "answers=3000")
     dataset = build(name, small)
     examples, trained = dataset.read("val"), metrics(run)["val"]

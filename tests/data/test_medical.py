@@ -25,10 +25,15 @@ def summary(dataset, answers):
 def test_the_configs_defaults_are_the_constructors_and_missing_files_are_named(request, tmp_path, name, cls):
     keys = yaml.safe_load((request.config.rootpath / f"conf/data/{name}.yaml").read_text(encoding="utf-8"))
     defaults = {key: parameter.default for key, parameter in inspect.signature(cls).parameters.items()}
-    del keys["_target_"], keys["name"], defaults["data_dir"]
+    del keys["_target_"], keys["name"], keys["metric"], defaults["data_dir"]
     assert keys == defaults
     with pytest.raises(VQAError, match=rf"(?s)is missing.*{name}.*train.*https://"):
         cls(tmp_path).require(["train"], images=False, download=False)
+
+
+def test_vqa_med_names_the_source_of_its_training_files(tmp_path):
+    with pytest.raises(VQAError, match=r"zenodo\.org/records/10499039"):
+        VQAMed(tmp_path).require(["train"], images=False, download=False)
 
 
 def test_slake(tmp_path):

@@ -86,10 +86,9 @@ def _renaming(text: str) -> tuple[str, str]:
 
 def _read_lessons(options: argparse.Namespace) -> list[tuple[Path, str, str]]:
     from vqa.data.custom import read_examples
-    from vqa.data.tables.cell_pictures import CellPictures
     from vqa.data.tables.pictures import Pictures
 
-    folder = Pictures(options.images, options.file.parent, CellPictures())
+    folder = Pictures(options.images, options.file.parent)
     try:
         examples = read_examples(
             options.file,

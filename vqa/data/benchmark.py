@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
-from vqa.data.dataset import Dataset
+from vqa.data.dataset import Dataset, check_option
 from vqa.data.download import Source, fetching
 from vqa.data.download.source import count_pictures, is_present
 from vqa.data.download.space import Need
@@ -138,12 +138,6 @@ class TrainTestBenchmark(Benchmark):
 
     def held_out(self, images: set[str]) -> set[str]:
         return hold_out(images, self.val_fraction)
-
-
-def check_option(key: str, value: object, options: Sequence[object]) -> None:
-    if value not in options:
-        allowed = " or ".join(str(option).lower() for option in options)
-        raise VQAError(f"data.{key} must be {allowed}, not {value!r}.")
 
 
 def locate(*places: Path) -> Path:

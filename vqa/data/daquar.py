@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import ClassVar
 
-from vqa.data.benchmark import TrainTestBenchmark, check_option, parsing, read_lines
+from vqa.data.benchmark import TrainTestBenchmark, parsing, read_lines
+from vqa.data.dataset import check_option
 from vqa.data.download import Source
 from vqa.data.example import Example
 from vqa.data.splitting import check_fold, in_fold

@@ -19,6 +19,9 @@ class Dataset(ABC):
     scoring: Scoring | str = "exact"  # its own, or the name of a built-in one
     task: Task = "open_ended"
     ordered_choices = False  # whether `Example.choices` are in their published order, so that B is the second
+    # `open_dataset` sets these before anything is read.
+    cache_dir: Path | None = None  # where it may keep what it derives from its files
+    skip_bad_images = False
 
     @property
     @abstractmethod
@@ -61,9 +64,6 @@ class Dataset(ABC):
         `cache_bytes` gives what the features of so many pictures will take in `cache_dir`.
         """
 
-    def use_cache(self, cache_dir: Path) -> None:  # noqa: B027
-        """Told, before anything is read, where it may keep what it derives from its files."""
-
     def fingerprint(self, split: str) -> str:
         """Stands for whatever `read(split)` depends on beside the settings and `files(split)`."""
         return ""
@@ -71,6 +71,12 @@ class Dataset(ABC):
     def notes(self, split: str) -> dict[str, int]:
         """Counts that `metrics.json` holds beside the split's scores."""
         return {}
+
+
+def check_option(key: str, value: object, options: Sequence[object]) -> None:
+    if value not in options:
+        *others, last = (str(option).lower() for option in options)
+        raise VQAError(f"data.{key} must be {', '.join(others)}{' or ' * bool(others)}{last}, not {value!r}.")
 
 
 def scoring_of(dataset: Dataset) -> Scoring:

@@ -6,15 +6,24 @@ from typing import Any
 
 from vqa.building import build, find_class
 from vqa.data.dataset import Dataset, scoring_of
+from vqa.metrics.scoring import with_metric
 
 
 def open_dataset(
-    settings: Mapping[str, Any], data_dir: Path, trust: bool = True, cache_dir: Path | None = None
+    settings: Mapping[str, Any],
+    data_dir: Path,
+    trust: bool = True,
+    cache_dir: Path | None = None,
+    skip_bad_images: bool = True,
 ) -> Dataset:
-    dataset = build("data set", settings, Dataset, trust, data_dir=data_dir.expanduser())  # type: ignore[type-abstract]
-    scoring_of(dataset)  # refuses an unknown one now, not after the first epoch
-    if cache_dir is not None:
-        dataset.use_cache(cache_dir.expanduser())
+    """`metric` is a key of every data set, so no constructor takes it."""
+    keys = {key: value for key, value in settings.items() if key != "metric"}
+    dataset = build("data set", keys, Dataset, trust, data_dir=data_dir.expanduser())  # type: ignore[type-abstract]
+    scoring = scoring_of(dataset)  # refuses an unknown one now, not after the first epoch
+    if metric := settings.get("metric"):
+        dataset.scoring = with_metric(scoring, metric)
+    dataset.cache_dir = cache_dir.expanduser() if cache_dir else None
+    dataset.skip_bad_images = skip_bad_images
     return dataset
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vqa.data.benchmark import check_option
 from vqa.data.custom import CustomDataset
+from vqa.data.dataset import check_option
 from vqa.data.splitting import check_fold
 from vqa.errors import VQAError
 from vqa.metrics.scoring import table_scoring
@@ -13,7 +13,7 @@ from vqa.metrics.scoring import table_scoring
 
 class PublishedTables(CustomDataset):
     title: str
-    home_page: str
+    home_page: str  # where a user gets the files
     path_keys = ()
 
     def __init__(
@@ -33,6 +33,7 @@ class PublishedTables(CustomDataset):
             val_fraction=0,
             fold=fold,
             folds=folds,
+            reader_version=1,  # the folds that the published figures were measured on
             **keys,
         )
         self.scoring = table_scoring("text", counts_votes=False, broken_down=("token_f1", "token_recall"))

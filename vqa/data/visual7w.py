@@ -8,8 +8,8 @@ from pathlib import Path
 from sys import intern
 from typing import Any, ClassVar
 
-from vqa.data.benchmark import Benchmark, check_option, locate, parsing, read_json
-from vqa.data.dataset import Task
+from vqa.data.benchmark import Benchmark, locate, parsing, read_json
+from vqa.data.dataset import Task, check_option
 from vqa.data.download import Source
 from vqa.data.example import Example
 from vqa.data.vqa_challenge import VQA

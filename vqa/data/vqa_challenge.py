@@ -6,8 +6,8 @@ from sys import intern
 from typing import Any, ClassVar
 
 from vqa.data import coco
-from vqa.data.benchmark import Benchmark, check_option, locate, parsing, read_json
-from vqa.data.dataset import Task
+from vqa.data.benchmark import Benchmark, locate, parsing, read_json
+from vqa.data.dataset import Task, check_option
 from vqa.data.download import Source
 from vqa.data.example import Example
 from vqa.data.splitting import hold_out

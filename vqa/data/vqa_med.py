@@ -20,7 +20,10 @@ _OPTIONAL = re.compile(r"\([^()]*\)")
 
 class VQAMed(PublishedTables):
     title = "VQA-Med 2019"
-    home_page = "https://github.com/abachaa/VQA-Med-2019"
+    home_page = (
+        "https://zenodo.org/records/10499039 (training and validation) "
+        "and https://github.com/abachaa/VQA-Med-2019 (test)"
+    )
 
     def __init__(
         self, data_dir: Path, train_on: str = "train", fold: int | None = None, folds: int = 5

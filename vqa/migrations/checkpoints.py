@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from vqa.migrations.tables import upgrade_data
 from vqa.migrations.text import keep_first_reading
 from vqa.migrations.thresholds import upgrade_thresholds
 
@@ -56,6 +57,7 @@ def _from_format_2(contents: dict[str, Any]) -> None:
     contents["vqa"]["trained_images"] = None
     keep_first_reading(contents["vqa"])
     upgrade_thresholds(contents)
+    upgrade_data(contents["vqa"].get("data"))
 
 
 _UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1, 2: _from_format_2}

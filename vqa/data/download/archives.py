@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
-from tqdm import tqdm
-
 from vqa.data.download.source import Source, is_present
+from vqa.progress import progress
 
 
 class BadArchive(Exception):
@@ -33,7 +32,7 @@ def unpack(source: Source, file: Path) -> None:
 
 def _stage(source: Source, file: Path, staged: Path) -> None:
     # Not `extractall`: before Python 3.12, tarfile's writes wherever an entry points.
-    for name, stream in tqdm(_entries(file), f"Unpacking {source.name}", unit=" files", disable=None):
+    for name, stream in progress(_entries(file), f"Unpacking {source.name}", "files"):
         entry = PureWindowsPath(name)  # knows both separators, and drives
         if stream is None or entry.anchor or ".." in entry.parts or ":" in name:
             raise BadArchive(f"its entry {name!r} is a link or points outside {source.folder}")

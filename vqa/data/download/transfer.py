@@ -1,7 +1,6 @@
 """One file over HTTP. A broken transfer continues where it stopped, in this run or the next."""
 
 import hashlib
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,9 +9,8 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from tqdm import tqdm
-
 from vqa.data.download.source import Source
+from vqa.progress import progress, say
 
 if TYPE_CHECKING:
     import requests  # every start would pay for it
@@ -49,7 +47,7 @@ class _PassingFailure(Exception):
 
 
 def look_up(source: Source) -> Remote:
-    reply = _with_retries(source, partial(_request, "HEAD", source.url, {}), progress=lambda: 0)
+    reply = _with_retries(source, partial(_request, "HEAD", source.url, {}), arrived=lambda: 0)
     length = reply.headers.get("Content-Length", "")
     size = int(length) if reply.ok and length.isdecimal() else 0  # some hosts answer only to GET
     return Remote(source, size or None, reply.headers.get("Last-Modified"))
@@ -69,20 +67,20 @@ def download(remote: Remote) -> Path:
     return remote.part.replace(source.downloaded)
 
 
-def _with_retries(source: Source, attempt: Callable[[], T], progress: Callable[[], int]) -> T:
+def _with_retries(source: Source, attempt: Callable[[], T], arrived: Callable[[], int]) -> T:
     pauses = iter(PAUSES)
-    furthest = progress()
+    furthest = arrived()
     while True:
         try:
             return attempt()
         except _PassingFailure as failure:
-            if progress() > furthest:
+            if arrived() > furthest:
                 pauses = iter(PAUSES)
-                furthest = progress()
+                furthest = arrived()
             if (pause := next(pauses, None)) is None:
-                kept = f". The {progress():,} bytes that arrived are kept" if progress() else ""
+                kept = f". The {arrived():,} bytes that arrived are kept" if arrived() else ""
                 raise source.failure(f"{failure}{kept}") from failure
-            print(f"{source.name}: {failure}. Trying again in {pause} s.", file=sys.stderr)
+            say(f"{source.name}: {failure}. Trying again in {pause} s.")
             time.sleep(pause)
 
 
@@ -114,13 +112,11 @@ def _receive_rest(remote: Remote) -> None:
             raise source.failure(f"{reply.status_code} {reply.reason}")
         if reply.status_code != HTTPStatus.PARTIAL_CONTENT:  # a host that knows no ranges sends it all
             start = 0
-        progress = tqdm(
-            desc=source.name, total=remote.size, initial=start, unit="B", unit_scale=True, disable=None
-        )
-        with remote.part.open("ab" if start else "wb") as file, progress:
+        counter = progress(None, source.name, "bytes", remote.size, initial=start, unit_scale=True)
+        with remote.part.open("ab" if start else "wb") as file, counter:
             try:
                 for chunk in reply.iter_content(CHUNK):
-                    progress.update(file.write(chunk))
+                    counter.update(file.write(chunk))
             except requests.RequestException as error:
                 raise _PassingFailure("the connection broke") from error
     if remote.size not in (None, remote.arrived()):

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from vqa.data.dataset import Task
 from vqa.data.tables.cells import flattened, is_filled, parse_list, text_of
 from vqa.data.tables.choices import OPTION_COLUMNS, OPTION_LIST, letter_position, number_in, without_labels
-from vqa.data.tables.records import Row
+from vqa.data.tables.records import row_error
+from vqa.data.tables.rows import Row
 from vqa.errors import VQAError
 from vqa.metrics.answers import answer_key
 from vqa.metrics.scoring import is_panel
@@ -22,6 +24,7 @@ _POINTING = {  # the ways, other than by its text, in which a cell says which ch
 }
 _LETTERS = re.compile(r"\(?[A-E]\)?")
 _MOST_VOTES = 1000
+_INDEX_WITHOUT_CHOICES = "data.answer_kind=index needs choices. Name their column with data.columns.choices."
 
 
 class Answers(NamedTuple):
@@ -32,10 +35,13 @@ class Answers(NamedTuple):
 
 
 class AnswerCells:
-    def __init__(self, rows: Sequence[Row], roles: Sequence[str], kind: str, separator: str | None) -> None:
+    def __init__(
+        self, rows: Sequence[Row], roles: Sequence[str], kind: str, separator: str | None, task: Task
+    ) -> None:
         """`roles` are those that the table has columns for."""
         self.kind = kind
         self.separator = separator
+        self.task = task
         self.counts: Counter[str] = Counter()  # of the cells that could have been read another way
         self.choice_columns = [role for role in roles if role.startswith("choices:")]
         has_choices = bool(self.choice_columns) or any(is_filled(row.cells.get("choices")) for row in rows)
@@ -49,6 +55,8 @@ class AnswerCells:
         self.keeps_labels = not self.choice_columns  # as in `B. wood`, where the answer is written so too
         if has_choices:
             self._decide(rows)
+        elif kind == "index":
+            raise row_error(rows[0].path, rows[0].number, _INDEX_WITHOUT_CHOICES)
 
     def _decide(self, rows: Sequence[Row]) -> None:
         pairs = list(self._pointers(rows))
@@ -71,7 +79,7 @@ class AnswerCells:
             self.pointing = "number"
         elif self.pointer == "choice" and are_positions:
             self.pointing = "index"
-        elif self.guessed and not (is_open and are_positions):
+        elif self.guessed and self.task != "multiple_choice" and not (is_open and are_positions):
             self.choice_columns = []  # columns that merely have such names
 
     def _pointers(self, rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
@@ -90,10 +98,6 @@ class AnswerCells:
                 f"{choices[0][:60]!r} is only one choice. "
                 'Write a list, ["red", "blue"], or name what parts them with data.separator.'
             )
-        if self.kind == "index" and not choices:
-            raise VQAError(
-                "data.answer_kind=index needs choices. Name their column with data.columns.choices."
-            )
         choice = None
         if choices and (self.pointer == "choice" or self.pointing != "text"):
             choice = self._pointed_at(text_of(row.cells.get(self.pointer), self.pointer), offered)
@@ -107,7 +111,8 @@ class AnswerCells:
                 self.counts["voted"] += 1
         if len(answers) == 1 and not choices:
             self.counts["letters" if _LETTERS.fullmatch(answers[0]) else "words"] += 1
-        return Answers(_consensus(answers), answers if len(answers) > 1 else (), choices, choice)
+        answer = choice if choice and self.task == "multiple_choice" else _consensus(answers)
+        return Answers(answer, answers if len(answers) > 1 else (), choices, choice)
 
     def _offered(self, row: Row) -> list[str]:
         """The choices with their gaps, so that a letter or a position counts right."""

@@ -2,16 +2,20 @@
 
 import ast
 import base64
-import hashlib
+import io
 import os
 import posixpath
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import platformdirs
+from PIL import Image
 
 from vqa.data.tables.cells import flattened, is_filled, required_text
+from vqa.digests import digest_bytes
 from vqa.errors import VQAError
 from vqa.files import replacing
 
@@ -27,16 +31,17 @@ _URL_SAFE = str.maketrans("-_", "+/", " \t\r\n=")
 class CellPictures:
     def __init__(self, cache_dir: Path | None = None) -> None:
         cache_dir = cache_dir or Path(os.environ.get("VQA_CACHE_DIR") or platformdirs.user_cache_dir("vqa"))
-        self.folder = cache_dir.expanduser() / "pictures"
+        self.cache_dir = cache_dir.expanduser().absolute()
+        self.folder = self.cache_dir / "pictures"
 
-    def name_of(self, cell: Any) -> str:
-        """`Example.image` for a cell that holds a picture or names one; empty for a null."""
-        if cell is None or cell == []:  # unlike a blank cell, which often means "as above"
-            return ""
+    def name_of(self, cell: Any) -> str | None:
+        """`Example.image` for a cell that holds an image or names one; empty if blank, and None if null."""
+        if not is_filled(cell):
+            return "" if isinstance(cell, str) else None
         content = _content(cell)
         if isinstance(content, str):
             return content if "://" in content else posixpath.normpath(content.replace("\\", "/"))
-        digest = hashlib.sha256(content).hexdigest()[:32]
+        digest = digest_bytes(content)
         path = self.folder / digest[:2] / digest
         try:
             if not path.is_file() or path.stat().st_size != len(content):
@@ -59,6 +64,10 @@ def is_in_cell(image: str) -> bool:
     return _NAME.fullmatch(image) is not None
 
 
+def is_decoded_image(cell: Any) -> bool:
+    return isinstance(cell, Image.Image) or (isinstance(cell, np.ndarray) and cell.ndim > 1)
+
+
 def holds_picture(cell: Any) -> bool:
     try:
         return isinstance(_content(cell), bytes)
@@ -68,6 +77,8 @@ def holds_picture(cell: Any) -> bool:
 
 def _content(cell: Any) -> bytes | str:
     """A picture's bytes, or its name."""
+    if is_decoded_image(cell):
+        return _encoded(cell)
     if isinstance(cell, list):
         pictures = list(filter(is_filled, flattened(cell)))
         if len(pictures) > 1:
@@ -95,3 +106,20 @@ def _content(cell: Any) -> bytes | str:
         return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
     except ValueError:
         raise VQAError(f"its picture is not valid base64: {text[:30]}... Was the cell cut short?") from None
+
+
+def _encoded(image: Any) -> bytes | str:
+    """An image's file if that still has its pixels, so that both are one image; else a lossless copy."""
+    try:
+        image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+        image.load()
+        with suppress(AttributeError, OSError), Image.open(image.filename) as original:
+            original.load()
+            if original == image:
+                return str(Path(image.filename).absolute())
+        buffer = io.BytesIO()
+        kind = "TIFF" if image.mode in ("CMYK", "F", "I", "LAB", "YCbCr") else "PNG"  # PNG lacks these
+        image.save(buffer, kind, exif=image.getexif(), compress_level=1)
+    except (OSError, TypeError, ValueError) as error:
+        raise VQAError(f"its picture cannot be read: {error}.") from None
+    return buffer.getvalue()

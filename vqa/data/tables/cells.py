@@ -5,13 +5,10 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from vqa.errors import VQAError
-
-# Numbers stay as they are written, so that 2.0 is not 2. NaN is how pandas writes a missing value.
-JSON_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
 
 _LOOKALIKES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\ufeff": None})
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
@@ -20,6 +17,16 @@ _PRINTED_LIST = re.compile(rf"\[\s*(?:{_QUOTED}[,\s]*)+\]")  # as Python and Num
 
 class ErrorCell(str):
     """What a spreadsheet shows for a formula that failed, such as `#N/A`."""
+
+
+class Number(str):
+    """A number of JSON as it is written, so that 1.10 is not 1.1."""
+
+
+# pandas writes NaN for a missing value.
+JSON_AS_TEXT = json.JSONDecoder(
+    parse_int=Number, parse_float=Number, parse_constant=lambda _: None, strict=False
+)
 
 
 def text_of(cell: Any, role: str) -> str:
@@ -54,7 +61,9 @@ def required_text(cell: Any, role: str) -> str:
 def is_filled(cell: Any) -> bool:
     if isinstance(cell, str):
         return bool(cell) and not cell.isspace()
-    return cell is not None and cell != [] and not (isinstance(cell, float) and math.isnan(cell))
+    if isinstance(cell, list):
+        return bool(cell)
+    return cell is not None and not (isinstance(cell, float) and math.isnan(cell))
 
 
 def flattened(cell: Any) -> Iterator[Any]:
@@ -63,6 +72,12 @@ def flattened(cell: Any) -> Iterator[Any]:
             yield from flattened(item)
     else:
         yield cell
+
+
+def listing(values: Iterable[Any], most: int = 12) -> str:
+    """The first few distinct values, for a message."""
+    distinct = [value[:40] if isinstance(value, str) else value for value in dict.fromkeys(values)]
+    return ", ".join(map(repr, distinct[:most])) + ", ..." * (len(distinct) > most)
 
 
 def parse_list(text: str, role: str) -> list[Any] | None:

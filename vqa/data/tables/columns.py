@@ -41,6 +41,7 @@ class Header(NamedTuple):
 class Columns:
     names: Mapping[str, Sequence[str]]  # for each role, the headers that may hold it, best first
     required: Sequence[str] = ()  # roles
+    keeps_others: bool = False  # whether the columns without a role are read too
 
     @property
     def by_position(self) -> bool:

@@ -10,8 +10,8 @@ from typing import Any, TextIO
 
 from vqa.data.tables.cells import JSON_AS_TEXT
 from vqa.data.tables.columns import Cells, Columns, Record, descend, positions_as_header
-from vqa.data.tables.conversations import turns_of
 from vqa.data.tables.image_folder import has_picture_suffix
+from vqa.data.tables.nesting import turns_of
 from vqa.data.tables.selection import SPLIT_NAMES
 from vqa.errors import VQAError
 

@@ -26,11 +26,14 @@ def is_folder(setting: Setting) -> bool:
     return _paths(setting)[0].is_dir()
 
 
+def tables_of(setting: Setting, names: SplitNames) -> list[Path]:
+    return [file for path in _paths(setting) for file in _expanded(path, names)]
+
+
 def tables_by_split(setting: Setting, names: SplitNames) -> dict[str | None, list[Path]]:
     """The files, by the split that their folder or name says if those differ; else all under None."""
-    paths = _paths(setting)
-    files = [file for path in paths for file in _expanded(path)]
-    if len(paths) > 1 or len(files) < 2:
+    files = tables_of(setting, names)
+    if len(_paths(setting)) > 1 or len(files) < 2:
         return {None: files}
     folder = folder_of(setting)
     words = {file: _split_word(file.relative_to(folder).as_posix(), names) for file in files}
@@ -79,7 +82,7 @@ def _is_pattern(path: Path) -> bool:
     return re.search(r"[*?]", str(path)) is not None and not path.exists()
 
 
-def _expanded(path: Path) -> list[Path]:
+def _expanded(path: Path, names: SplitNames) -> list[Path]:
     if _is_pattern(path):
         folder = folder_of(path)
         matches = folder.glob(str(path.relative_to(folder)))
@@ -92,9 +95,12 @@ def _expanded(path: Path) -> list[Path]:
     named = [file for file in tables if file.stem.lower() in SPLIT_NAMES]
     in_splits = [file for file in tables if file.parent.name.lower() in SPLIT_NAMES]
     is_one_each = len(in_splits) == len({file.parent for file in in_splits})
-    if found := metadata or shards or named or (in_splits if is_one_each else []):
+    # A table of the same kind whose name says no split is reported, not passed over.
+    kinds = {file.suffix for file in tables if _split_word(file.relative_to(path).as_posix(), names)}
+    worded = [file for file in tables if file.suffix in kinds]
+    if found := metadata or shards or named or (in_splits if is_one_each else []) or worded:
         return found
     raise VQAError(
         f"{path} is a folder with no metadata table, Parquet file or table named after a split. "
-        "Name the table itself: add data.questions=FILE."
+        f"Name the table itself, or a pattern: data.questions=FILE or data.questions='{path}/*.json'."
     )

@@ -2,66 +2,82 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
 
+from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
+from vqa.data.tables.cells import listing
+from vqa.data.tables.division import has_answers
 from vqa.data.tables.pictures import Pictures
 from vqa.data.tables.question_table import ROLES, Entry, Table
-from vqa.data.tables.selection import SPLITS
 from vqa.metrics.answers import answer_key
-from vqa.metrics.scoring import TableScoring, is_panel
-
-_ROWS_NAMED = 5
+from vqa.metrics.scoring import METRICS, is_panel
 
 
-def overview(
-    splits: Mapping[str, Sequence[Entry]],
-    lacking: Mapping[str, Mapping[str, Sequence[Entry]]],
-    tables: Sequence[Table],
-    scoring: TableScoring,
-    task: str,
-) -> str:
-    examples = {split: [entry.example for entry in entries] for split, entries in splits.items()}
-    sizes = [
-        f"{split} {len(part):,} on {len({example.image for example in part}):,} pictures"
-        for split, part in examples.items()
-    ]
+class Part(NamedTuple):
+    """A split's rows."""
+
+    entries: list[Entry]
+    lacking: dict[str, list[Entry]]  # those left out, as they have no `picture` or no `answer`
+
+    @classmethod
+    def of(cls, entries: list[Entry]) -> Self:
+        part = cls([], {})
+        is_scored = has_answers(entries)
+        for entry in entries:
+            if not entry.example.image:
+                part.lacking.setdefault("picture", []).append(entry)
+            elif is_scored and entry.example.answer is None:
+                part.lacking.setdefault("answer", []).append(entry)
+            else:
+                part.entries.append(entry)
+        return part
+
+    @property
+    def images(self) -> set[str]:
+        return {entry.example.image for entry in self.entries}
+
+
+def overview(parts: Mapping[str, Part], tables: Sequence[Table], dataset: Dataset) -> str:
+    examples = {split: [entry.example for entry in part.entries] for split, part in parts.items()}
+    sizes = [f"{split} {len(p.entries):,} on {len(p.images):,} pictures" for split, p in parts.items()]
     lines = [f"Questions: {'; '.join(sizes)}"]
     lines += dict.fromkeys(f"Columns: {_columns(table.columns)}" for table in tables)
     lines += dict.fromkeys(remark for table in tables for remark in table.remarks)
-    lines.append(f"Metric: {_metric([e for part in examples.values() for e in part], scoring, task)}")
-    lines.append(f"Rows left out: {'; '.join(_left_out(lacking, tables)) or 'none'}")
+    lines.append(f"Metric: {_metric([e for part in examples.values() for e in part], dataset)}")
+    lines.append(f"Rows left out: {'; '.join(_left_out(parts, tables)) or 'none'}")
     if "train" in examples and "val" in examples:
-        seen = {answer_key(str(example.answer), scoring.key) for example in examples["train"]}
-        unseen = sum(answer_key(str(example.answer), scoring.key) not in seen for example in examples["val"])
+        rule = scoring_of(dataset).key
+        seen = {answer_key(str(example.answer), rule) for example in examples["train"]}
+        unseen = sum(answer_key(str(example.answer), rule) not in seen for example in examples["val"])
         total = len(examples["val"])
         lines.append(
             f"Validation answers never seen in training: {unseen / total:.1%} ({unseen:,} of {total:,})"
         )
-    first = next(iter(splits.values()))[0]
-    lines.append(f"Row {first.row} of {first.path.name}, as read: {_row(first.example)}")
+    first = next(iter(parts.values())).entries[0]
+    lines.append(f"Row {first.row} of {Path(first.file).name}, as read: {_row(first.example)}")
     return "\n".join(lines)
 
 
-def shared_pictures(splits: Mapping[str, Sequence[Entry]], pictures: Pictures | None) -> str | None:
-    """A warning about pictures that are in several splits. Given `pictures`, their files are compared too."""
-    splits_of = defaultdict(set)
-    for split, entries in splits.items():
-        for entry in entries:
-            if entry.example.answer is not None:
-                splits_of[entry.example.image].add(split)
-    copies = pictures.copies(splits_of) if pictures else []
-    copied = {image for names in copies for image in names}
+def shared_images(parts: Mapping[str, Part], pictures: Pictures | None) -> Iterator[str]:
+    """A warning, if an image is in several splits. Given `pictures`, their files are compared too."""
+    images = {split: part.images for split, part in parts.items() if has_answers(part.entries)}
+    digests = pictures.digests(set().union(*images.values())) if pictures else {}
+    uses = defaultdict(list)
+    for split in images:
+        for image in sorted(images[split]):
+            uses[digests.get(image, image)].append((image, split))
     shared = []
-    for names in [[image] for image in splits_of if image not in copied] + copies:
-        among = [split for split in SPLITS if any(split in splits_of[image] for image in names)]
-        if len(among) > 1:
-            shared.append(f"{' = '.join(names[:4])} ({', '.join(among)})")
-    if not shared:
-        return None
-    return (
-        f"The same picture is in more than one split, which flatters the scores "
-        f"({len(shared):,} in all): {'; '.join(shared[:10])}{'; ...' if len(shared) > 10 else ''}."
-    )
+    for pairs in uses.values():
+        names, splits = (list(dict.fromkeys(column)) for column in zip(*pairs, strict=True))
+        if len(splits) > 1:
+            shared.append(f"{' = '.join(names[:4])} ({', '.join(splits)})")
+    if shared:
+        yield (
+            f"The same picture is in more than one split, which flatters the scores "
+            f"({len(shared):,} in all): {'; '.join(shared[:10])}{'; ...' if len(shared) > 10 else ''}."
+        )
 
 
 def _columns(columns: Mapping[str, str]) -> str:
@@ -72,13 +88,18 @@ def _columns(columns: Mapping[str, str]) -> str:
     return ", ".join(f"{role} = {' '.join(by_role[role])}" for role in roles)
 
 
-def _metric(examples: Sequence[Example], scoring: TableScoring, task: str) -> str:
+def _metric(examples: Sequence[Example], dataset: Dataset) -> str:
     if all(example.answer is None for example in examples):
         return "none, as there are no answers"
-    if task == "multiple_choice":
-        return "multiple choice, right or wrong"
+    scoring = scoring_of(dataset)
     panels = sum(scoring.counts_votes and is_panel(example.answers) for example in examples)
-    if panels:
+    without_choices = sum(not example.choices for example in examples)
+    if dataset.task == "multiple_choice":
+        others = f"; open-ended for the {without_choices:,} questions without choices"
+        return "multiple choice, right or wrong" + others * bool(without_choices)
+    if scoring.metric:
+        metric = METRICS[scoring.metric]
+    elif panels:
         metric = (
             f"VQA accuracy for the {panels:,} questions whose answers look like a panel's votes "
             "(data.answer_kind=alternatives accepts any of them)"
@@ -88,19 +109,17 @@ def _metric(examples: Sequence[Example], scoring: TableScoring, task: str) -> st
         metric = "exact match of the set of items, in any order"
     else:
         metric = "exact match" + " with any of the alternatives" * any(e.answers for e in examples)
-    if any(example.choices for example in examples):
+    if without_choices < len(examples):
         metric += "; multiple choice beside it (data.task=multiple_choice makes that the headline)"
     return metric
 
 
-def _left_out(lacking: Mapping[str, Mapping[str, Sequence[Entry]]], tables: Sequence[Table]) -> Iterator[str]:
+def _left_out(parts: Mapping[str, Part], tables: Sequence[Table]) -> Iterator[str]:
     for key, count in sum((table.left_out for table in tables), Counter[str]()).items():
         yield f"{count:,} by {key}"
-    for split, parts in lacking.items():
-        for what, entries in parts.items():
-            rows = [f"row {entry.row}" for entry in entries[:_ROWS_NAMED]]
-            more = ", ..." * (len(entries) > _ROWS_NAMED)
-            yield f"{len(entries):,} with no {what} in {split} ({', '.join(rows)}{more})"
+    for split, part in parts.items():
+        for what, entries in part.lacking.items():
+            yield f"{len(entries):,} with no {what} in {split} (row {listing((e.row for e in entries), 5)})"
 
 
 def _row(example: Example) -> str:

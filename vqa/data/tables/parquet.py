@@ -1,7 +1,7 @@
 """Parquet, a few rows at a time and only the columns that are used, as a cell may hold a picture."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,10 @@ from vqa.errors import VQAError
 
 MAX_ROWS = 10_000_000
 MAX_UNPACKED_BYTES = 2**38
+BATCH_ROWS = 32
 
-_BATCH_ROWS = 32
 
-
-def parquet_records(path: Path, columns: Columns) -> Iterator[Record]:
+def parquet_records(path: Path, columns: Columns, nested_labels: bool) -> Iterator[Record]:
     import pyarrow  # slow to import, and most runs read no Parquet
     from pyarrow.parquet import ParquetFile
 
@@ -23,14 +22,13 @@ def parquet_records(path: Path, columns: Columns) -> Iterator[Record]:
         with ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             _check_size(path, file.metadata)
             header = _used(file.schema_arrow.names, columns)
-            labels = _class_labels(file.schema_arrow.metadata or {})
-            number = 0
-            for batch in file.iter_batches(_BATCH_ROWS, columns=header, use_threads=False):
-                names = tuple(batch.schema.names)
-                cells = [_cells(batch.column(i), labels.get(name)) for i, name in enumerate(names)]
-                for values in zip(*cells, strict=True):
-                    number += 1
-                    yield Record(number, names, values, typed=True)
+            about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", b"{}"))
+            features = about.get("info", {}).get("features", {})
+            if not nested_labels:
+                features = {name: feature for name, feature in features.items() if "names" in feature}
+            batches = file.iter_batches(BATCH_ROWS, columns=header, use_threads=False)
+            for number, (names, values) in enumerate(arrow_rows(batches, features), 1):
+                yield Record(number, names, values, typed=True)
     except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:
         raise VQAError(
             f"{path} cannot be read as Parquet ({str(error).strip()}). If it is a Git LFS pointer or an "
@@ -48,26 +46,37 @@ def _check_size(path: Path, metadata: Any) -> None:
 
 
 def _used(header: list[str], columns: Columns) -> list[str]:
-    if columns.missing(header):  # they may be nested in any column
+    if columns.keeps_others or columns.missing(header):  # they may be nested in any column
         return header
     positions = {place.position for places in columns.locate(header).values() for place in places}
     return [header[position] for position in sorted(positions)]
 
 
-def _class_labels(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
-    """Hugging Face stores a `ClassLabel` as a number, and the names beside the table."""
-    features = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {}).get("features", {})
-    return {
-        name: feature["names"]
-        for name, feature in features.items()
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-    }
+def arrow_rows(batches: Iterable[Any], features: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each row's header and cells. `features` are Hugging Face's, which hold the names of class labels."""
+    labelled = {name: feature for name, feature in features.items() if "ClassLabel" in str(feature)}
+    for batch in batches:
+        names = tuple(batch.schema.names)
+        cells = [_cells(batch.column(i), labelled.get(name)) for i, name in enumerate(names)]
+        yield from ((names, values) for values in zip(*cells, strict=True))
 
 
-def _cells(column: Any, labels: list[str] | None) -> list[Any]:
+def _cells(column: Any, feature: Any) -> list[Any]:
     values = column.to_pylist(maps_as_pydicts="strict")
-    if labels is not None:  # -1 stands for no label
-        return [labels[value] if value in range(len(labels)) else None for value in values]
     if column.type == "float32":  # or 0.1 would read as 0.10000000149
         return [None if value is None else float(f"{value:.7g}") for value in values]
-    return values
+    return values if feature is None else _with_label_names(values, feature)
+
+
+def _with_label_names(value: Any, feature: Any) -> Any:
+    """A `ClassLabel` is stored as a number, at any depth of lists and structs. -1 stands for no label."""
+    match feature:
+        case _ if isinstance(value, list):
+            return [_with_label_names(item, feature) for item in value]
+        case {"_type": "ClassLabel", "names": names}:
+            return names[value] if value in range(len(names)) else None
+        case [inner] | {"_type": str(), "feature": inner}:
+            return _with_label_names(value, inner)
+        case dict() if isinstance(value, dict):
+            return {key: _with_label_names(item, feature.get(key)) for key, item in value.items()}
+    return value

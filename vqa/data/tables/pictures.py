@@ -1,16 +1,15 @@
 """Where a data set's pictures are: in `data.images`, beside each of its tables, or in their cells."""
 
-import hashlib
 import os
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from vqa.data.tables.cell_pictures import CellPictures, is_in_cell
 from vqa.data.tables.image_folder import ImageFolder, are_same, is_foreign, name_parts, the_one
 from vqa.data.tables.selection import SPLIT_NAMES
+from vqa.digests import digest_files
 from vqa.errors import VQAError
 
 _TRAIN = re.compile(r"(?<![a-z])train(?:ing)?(?![a-z])", re.IGNORECASE)
@@ -19,11 +18,11 @@ _TRAIN = re.compile(r"(?<![a-z])train(?:ing)?(?![a-z])", re.IGNORECASE)
 class Pictures:
     """One name is one file, whichever table it is in. `names_in` gives other names where that fails."""
 
-    def __init__(self, images: Path | None, home: Path, cells: CellPictures) -> None:
+    def __init__(self, images: Path | None, home: Path, cache_dir: Path | None = None) -> None:
         """`home` is the main table's folder."""
         self.images = ImageFolder(images) if images else None
         self.home = ImageFolder(home)
-        self.cells = cells
+        self.cells = CellPictures(cache_dir)
         self.root = images or home
         self.conflicts: list[str] = []  # names with one file beside their table, and another in `images`
 
@@ -88,21 +87,33 @@ class Pictures:
                 self.conflicts.append(str(error))
         return names
 
-    def check(self, images: Collection[str]) -> bool:
-        """Refuses names that could be taken for the wrong file. Gives whether every picture is there."""
+    def digests(self, images: Collection[str]) -> dict[str, str]:
+        """The digest of each image that has a file."""
+        self._check_folder(images)
+        files = {}
+        for image in images:
+            with suppress(VQAError):  # `check` reports a name that fits two files
+                files[image] = self.find(image)
+        digests = zip(files, digest_files(list(files.values()), self.cells.cache_dir), strict=True)
+        return {image: digest for image, digest in digests if isinstance(digest, str)}
+
+    def check(self, by_split: Mapping[str, set[str]], trained_on: set[str]) -> list[str]:
+        """Refuses names that could be taken for the wrong file, and returns warnings."""
+        images = sorted(set().union(*by_split.values()))
+        self._check_folder(images)
         if self.conflicts:
             raise VQAError(self.conflicts[0])
         files = {image: self.find(image) for image in images}
-        missing = sorted(image for image, file in files.items() if not os.path.isfile(file))  # noqa: PTH113
-        if len(missing) == len(files) and "://" in missing[0]:
+        found = {image: file for image, file in files.items() if os.path.isfile(file)}  # noqa: PTH113
+        if not found and "://" in images[0]:
             raise VQAError(
-                f"The image {missing[0]} is an address, and nothing is fetched. "
+                f"The image {images[0]} is an address, and nothing is fetched. "
                 "Download the pictures under the names that they end in, and add data.images=DIR."
             )
-        if len(missing) == len(files) and self.images is None and not Path(missing[0]).is_absolute():
+        if not found and self.images is None and not Path(images[0]).is_absolute():
             raise VQAError("Add data.images=DIR, the folder that holds the pictures.")
         claims: dict[Path, tuple[str, list[str]]] = {}
-        for image in sorted(filter(is_foreign, files.keys() - missing)):
+        for image in filter(is_foreign, found):
             folders = name_parts(image)[-2:-1]
             first, first_folders = claims.setdefault(files[image], (image, folders))
             if first_folders != folders and "/upload/" not in image:
@@ -110,35 +121,19 @@ class Pictures:
                     f"The images {first!r} and {image!r} would both be {files[image]}. "
                     "Keep the pictures in the folders that their names have."
                 )
-        return not missing
+        # A name from training may mean another file here, in a folder that is named after this split.
+        for split in sorted(by_split.keys() - {"train"}):
+            for folder in map(ImageFolder, _folders_of(split, self.root)):
+                for image in sorted(by_split[split] & trained_on & found.keys()):
+                    the_one(image, [found[image], *folder.at(image)])
+        for image, file in files.items() if self.images else ():
+            if os.path.isfile(beside := self.home.root / image) and not are_same(beside, file):  # noqa: PTH113
+                return [f"The image {image!r} is taken from {file}, and not from {beside}."]
+        return []
 
-    def check_namesakes(self, split: str, images: Iterable[str]) -> None:
-        """Refuses these training pictures if a folder named after the split has others of their names."""
-        folders = [ImageFolder(folder) for folder in _folders_of(split, self.root)]
-        for image in sorted(images) if folders else ():
-            taken = self.find(image)
-            if os.path.isfile(taken):  # noqa: PTH113
-                the_one(image, [taken, *(file for folder in folders for file in folder.at(image))])
-
-    def passed_over(self, images: Iterable[str]) -> str | None:
-        """A warning, if the main table has other files beside it under the names of those in `images`."""
-        for image in images if self.images else ():
-            beside = self.home.root / image
-            if os.path.isfile(beside) and not are_same(beside, self.find(image)):  # noqa: PTH113
-                return f"The image {image!r} is taken from {self.find(image)}, and not from {beside}."
-        return None
-
-    def copies(self, images: Iterable[str]) -> list[list[str]]:
-        """The sets of names whose files have the same bytes. Only files of equal size are read."""
-        by_size, by_digest = defaultdict(list), defaultdict(list)
-        for image in images:
-            with suppress(OSError, ValueError, VQAError):  # extraction lists the missing ones
-                by_size[self.find(image).stat().st_size].append(image)
-        for size, names in by_size.items():
-            for image in names if size and len(names) > 1 else ():
-                with suppress(OSError), self.find(image).open("rb") as file:
-                    by_digest[hashlib.file_digest(file, "sha256").digest()].append(image)
-        return [names for names in by_digest.values() if len(names) > 1]
+    def _check_folder(self, images: Collection[str]) -> None:
+        if self.images and not self.root.is_dir() and not all(map(is_in_cell, images)):
+            raise VQAError(f"data.images: {self.root} is not a folder.")
 
 
 def _folders_of(split: str, root: Path) -> set[Path]:

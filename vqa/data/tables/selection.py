@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from vqa.data.tables.cells import flattened, text_of
+from vqa.data.tables.cells import flattened, listing, text_of
 from vqa.data.tables.columns import Cells
 from vqa.errors import VQAError
 
@@ -18,7 +18,7 @@ SPLIT_NAMES = {
 
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:\.0+)?")
 _ESCAPE = re.compile(r"_x([0-9a-f]{2,5})_")  # how the command line passes what a Hydra key cannot hold
-_SHOWN = 12  # values named in a message
+_REMEMBERED = 12  # values of a column, for a message
 
 
 class Filter:
@@ -37,13 +37,13 @@ class Filter:
         keeps = True
         for column in columns:
             texts = [text_of(item, column) for item in flattened(cells.get(f"where:{column}"))]
-            if len(self._met[column]) <= _SHOWN:
+            if len(self._met[column]) <= _REMEMBERED:
                 self._met[column].update(dict.fromkeys(texts))
             keeps = keeps and any(_comparable(text) in self.wanted[column] for text in texts)
         return keeps
 
     def values_met(self) -> str:
-        return "; ".join(f"{column!r} holds {_listed(values)}" for column, values in self._met.items())
+        return "; ".join(f"{column!r} holds {listing(values)}" for column, values in self._met.items())
 
 
 class SplitNames:
@@ -75,14 +75,7 @@ class SplitNames:
         present = set(map(_comparable, values))
         for value, split in self.given.items():
             if value not in present:
-                raise VQAError(f"data.splits.{split} names {value!r}, but the values are {_listed(values)}.")
-
-    @staticmethod
-    def advice(values: Iterable[str]) -> str:
-        return (
-            f"Say what the values mean, as in data.splits.test=[A,B] data.splits.val=C; the others are then "
-            f"for training. They are {_listed(dict.fromkeys(values))}."
-        )
+                raise VQAError(f"data.splits.{split} names {value!r}, but the values are {listing(values)}.")
 
 
 def _conditions(where: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -103,7 +96,3 @@ def _comparable(text: str) -> str:
     """Hydra and YAML read 007 as 7, and pandas writes 7 as 7.0."""
     number = _WHOLE_NUMBER.fullmatch(text) if len(text) < 40 else None
     return number[1] if number else text.casefold()
-
-
-def _listed(values: Mapping[str, None]) -> str:
-    return ", ".join([repr(value[:40]) for value in values][:_SHOWN]) + ", ..." * (len(values) > _SHOWN)

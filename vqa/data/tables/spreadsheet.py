@@ -2,15 +2,13 @@
 
 import datetime
 import re
-import tempfile
 import warnings
 import zipfile
-from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from vqa.data.tables.cells import ErrorCell
 from vqa.data.tables.columns import HEADER_ROWS, Columns, Record
@@ -23,20 +21,25 @@ _MERGED = re.compile(rb"""mergeCell ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
 _CHUNK = 2**24
 
 
-def workbook_records(path: Path, columns: Columns, sheet: str | None) -> Iterator[Record]:
+def workbook_records(
+    path: Path, columns: Columns, sheet: str | None, pads_whole_numbers: bool
+) -> Iterator[Record]:
     """A stream of rows. `sheet` chooses where several visible sheets have the columns."""
+    import openpyxl  # slow to import, and most runs read no workbook
+
+    def rows(sheet: Any) -> Iterator[list[str]]:
+        sheet.reset_dimensions()  # some programs state a wrong size, which would cut rows off
+        return ([_shown(cell, pads_whole_numbers) for cell in row] for row in sheet.iter_rows())
+
     try:
-        with (
-            path.open("rb") as file,
-            tempfile.SpooledTemporaryFile(_CHUNK) as spool,
-            warnings.catch_warnings(),
-        ):
+        with path.open("rb") as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions that it drops
             if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > MAX_UNPACKED_BYTES:
                 raise VQAError(f"{path} unpacks to more than 1 GiB, which is the limit. Save it as CSV.")
-            sheets = {s.title: s for s in _open(file, spool).worksheets if s.sheet_state == "visible"}
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            sheets = {s.title: s for s in book.worksheets if s.sheet_state == "visible"}
             headers = {
-                name: columns.find_header(list(islice(_rows(s), HEADER_ROWS))) for name, s in sheets.items()
+                name: columns.find_header(list(islice(rows(s), HEADER_ROWS))) for name, s in sheets.items()
             }
             fitting = [name for name, header in headers.items() if not columns.missing(header.names)]
             if not sheets or (sheet not in sheets and len(fitting) > 1):
@@ -46,7 +49,7 @@ def workbook_records(path: Path, columns: Columns, sheet: str | None) -> Iterato
                 sheet = max(sheets, key=lambda name: headers[name].fit)
             start, header, _ = headers[sheet]
             yield Record(start, header, ())
-            for number, row in islice(_with_merged_cells(sheets[sheet]), start, None):
+            for number, row in islice(_with_merged_cells(sheets[sheet], rows(sheets[sheet])), start, None):
                 yield Record(number, header, row)
     except VQAError:
         raise
@@ -56,60 +59,13 @@ def workbook_records(path: Path, columns: Columns, sheet: str | None) -> Iterato
         ) from None
 
 
-class _SharedStrings:
-    """A workbook keeps the texts of all its cells in one list, which may be too large for memory."""
-
-    def __init__(self, spool: IO[bytes]) -> None:
-        self._spool = spool
-        self._offsets = array("q", [0])
-
-    def append(self, text: str) -> None:
-        self._offsets.append(self._offsets[-1] + self._spool.write(text.encode("utf-8")))
-
-    def __getitem__(self, index: int) -> str:
-        self._spool.seek(self._offsets[index])
-        return self._spool.read(self._offsets[index + 1] - self._offsets[index]).decode("utf-8")
-
-
-def _open(file: IO[bytes], spool: IO[bytes]) -> Any:
-    """As `openpyxl.load_workbook`, with the shared strings in `spool`."""
-    # Slow to import, and most runs read no workbook.
-    from openpyxl.cell.text import Text
-    from openpyxl.reader.excel import ExcelReader
-    from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
-    from openpyxl.xml.functions import iterparse
-
-    class Reader(ExcelReader):
-        def read_strings(self) -> None:
-            self.shared_strings = _SharedStrings(spool)
-            if (part := self.package.find(SHARED_STRINGS)) is None:
-                return
-            with self.archive.open(part.PartName[1:]) as source:
-                events = iterparse(source, events=("start", "end"))
-                _, root = next(events)
-                for event, node in events:
-                    if event == "end" and node.tag == f"{{{SHEET_MAIN_NS}}}si":
-                        self.shared_strings.append(Text.from_tree(node).content.replace("x005F_", ""))
-                        root.clear()
-
-    reader = Reader(file, read_only=True, data_only=True)
-    reader.read()
-    return reader.wb
-
-
-def _rows(sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # some programs state a wrong size, which would cut rows off
-    for row in sheet.iter_rows():
-        yield [ErrorCell(c.value) if c.data_type == "e" else _shown(c.value, c.number_format) for c in row]
-
-
-def _with_merged_cells(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+def _with_merged_cells(sheet: Any, rows: Iterator[list[str]]) -> Iterator[tuple[int, list[str]]]:
     """Numbered rows. Of cells that are merged down, only the first holds the value; here all do."""
     starting = defaultdict(list)
     for cells in _merged_ranges(sheet):
         starting[cells.min_row].append(cells)
     carried: dict[int, tuple[int, str]] = {}  # by column, from 0: the last row and the value
-    for number, row in enumerate(_rows(sheet), 1):
+    for number, row in enumerate(rows, 1):
         for column, (last, value) in carried.items():
             if number <= last:
                 row.extend([""] * (column + 1 - len(row)))
@@ -130,13 +86,15 @@ def _merged_ranges(sheet: Any) -> Iterator[Any]:
             yield from (CellRange(reference.decode("ascii")) for reference in _MERGED.findall(text))
 
 
-def _shown(value: object, number_format: str | None) -> str:
-    if value is None:
+def _shown(cell: Any, pads_whole_numbers: bool) -> str:
+    if (value := cell.value) is None:
         return ""
+    if cell.data_type == "e":
+        return ErrorCell(value)
     if isinstance(value, bool):
         return "TRUE" if value else "FALSE"
     if isinstance(value, int | float):
-        return _number(value, number_format or "")
+        return _number(value, cell.number_format or "", pads_whole_numbers)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
     if isinstance(value, datetime.time) and not value.second:
@@ -144,14 +102,15 @@ def _shown(value: object, number_format: str | None) -> str:
     return str(value).replace("_x000D_", "")  # how Excel stores a carriage return
 
 
-def _number(value: float, number_format: str) -> str:
-    """A typed `50%` is stored as 0.5, and `007` or `2.0` often as 7 or 2 with a format that pads them."""
+def _number(value: float, number_format: str, pads_whole_numbers: bool) -> str:
+    """A typed `50%` is stored as 0.5, and `007` or `1.10` often as 7 or 1.1 with a format that pads them."""
     plain = _PLAIN_FORMAT.fullmatch(number_format)
     digits, decimals, percent = plain.groups("") if plain else ("", "", "")
     value = value * 100 if percent else value
     text = str(abs(value)) if isinstance(value, int) else f"{abs(value):.15g}"
     if "e" not in text:
         whole, _, fraction = text.partition(".")
-        fraction = fraction.ljust(len(decimals), "0")  # padded, never rounded
+        if fraction or pads_whole_numbers:  # a count is one answer, however its cell is formatted
+            fraction = fraction.ljust(len(decimals), "0")  # padded, never rounded
         text = whole.zfill(len(digits)) + ("." + fraction if fraction else "")
     return ("-" if value < 0 else "") + text + percent

@@ -4,18 +4,18 @@ import re
 import shlex
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from vqa.data.tables.cell_pictures import holds_picture
 from vqa.data.tables.columns import Columns, fold_header
-from vqa.data.tables.conversations import turns_of
 from vqa.data.tables.image_folder import has_picture_suffix
+from vqa.data.tables.nesting import turns_of
 from vqa.data.tables.question_table import TableFormat
-from vqa.data.tables.records import read_records
+from vqa.data.tables.records import MissingColumnError, read_records
 from vqa.errors import VQAError
 
 # Parts of headers, the likeliest first.
@@ -28,7 +28,17 @@ _SAMPLE = 20  # records
 _HYDRA_QUOTES = re.compile(r"='([^'\\]*)'$")  # the command line added them, and will again
 
 
-def guess_columns(path: Path, table: TableFormat) -> dict[str, str]:
+@contextmanager
+def suggesting_columns(table: TableFormat) -> Iterator[None]:
+    try:
+        yield
+    except MissingColumnError as error:
+        if not (guessed := _guess_columns(error.path, table)):
+            raise
+        raise VQAError(f"{error} This may be what you mean:\n  {_command_with(guessed)}") from None
+
+
+def _guess_columns(path: Path, table: TableFormat) -> dict[str, str]:
     """Headers or positions for the roles that have no column; empty unless they would make it load."""
     columns = table.columns()
     fields = _sample(
@@ -47,14 +57,14 @@ def guess_columns(path: Path, table: TableFormat) -> dict[str, str]:
         if right:
             guessed["choice"] = right[0]
             del free[right[0]]
-    for role, looks_right in (("question", _is_question), ("image", _is_picture), ("answer", None)):
-        if role not in found and (name := _likeliest(role, free, looks_right)):
+    for role in _WORDS:
+        if role not in found and (name := _likeliest(role, free)):
             guessed[role] = name
             del free[name]
     return guessed if {"image", "question"} <= found.keys() | guessed.keys() else {}
 
 
-def command_with(columns: Mapping[str, str]) -> str:
+def _command_with(columns: Mapping[str, str]) -> str:
     """The running command with these columns named; outside a command, only the keys."""
     keys = {f"data.columns.{role}": name for role, name in columns.items()}
     program, *arguments = sys.argv
@@ -87,11 +97,14 @@ def _leaves(record: dict[str, Any], depth: int = 3) -> Iterator[tuple[str, Any]]
             yield name, first
 
 
-def _likeliest(
-    role: str, fields: Mapping[str, list[Any]], looks_right: Callable[[Any], bool] | None
-) -> str | None:
-    def by_content(name: str) -> bool:
-        return looks_right is not None and 2 * sum(map(looks_right, fields[name])) > len(fields[name])
+def _likeliest(role: str, fields: Mapping[str, list[Any]]) -> str | None:
+    """The cells count for more than the header. A word that is the same in every row is no question."""
+
+    def by_content(name: str) -> list[bool]:
+        return [2 * sum(map(test, fields[name])) > len(fields[name]) for test in _CELL_TESTS.get(role, ())]
+
+    def is_constant(name: str) -> bool:
+        return role == "question" and len(fields[name]) > 1 and len(set(map(str, fields[name]))) == 1
 
     def by_name(name: str) -> int:
         folded = fold_header(name)
@@ -100,9 +113,11 @@ def _likeliest(
         ranks = [len(_WORDS[role]) - i for i, word in enumerate(_WORDS[role]) if word in folded]
         return max(ranks, default=int(folded == role[0]))
 
-    best = max(fields, key=lambda name: (by_content(name), by_name(name), -len(name)), default=None)
-    if best is not None and (by_content(best) or by_name(best)):
-        return best
+    likely = [name for name in fields if any(by_content(name)) or (by_name(name) and not is_constant(name))]
+    if likely:
+        return max(
+            likely, key=lambda name: (by_content(name), not is_constant(name), by_name(name), -len(name))
+        )
     rest = [name for name in fields if role == "image" or not fold_header(name).endswith(("id", "index"))]
     if rest and role != "question" and (len(rest) == 1 or all(map(str.isdecimal, rest))):
         return rest[0 if role == "image" else -1]
@@ -110,8 +125,15 @@ def _likeliest(
 
 
 def _is_question(cell: Any) -> bool:
-    return isinstance(cell, str) and cell.rstrip().endswith(("?", "？", "؟"))
+    return cell.rstrip().endswith(("?", "？", "؟")) if isinstance(cell, str) else bool(turns_of([cell]))
 
 
-def _is_picture(cell: Any) -> bool:
+def _is_sentence(cell: Any) -> bool:
+    return isinstance(cell, str) and len(cell.split()) > 2 and not has_picture_suffix(cell)
+
+
+def _is_image(cell: Any) -> bool:
     return (isinstance(cell, str) and has_picture_suffix(cell)) or holds_picture(cell)
+
+
+_CELL_TESTS = {"question": (_is_question, _is_sentence), "image": (_is_image,)}  # the strongest sign first

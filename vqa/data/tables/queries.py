@@ -1,0 +1,83 @@
+"""A table's questions to be answered: every row in order, with the user's own columns and no answer."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vqa.data.tables import frames, layout
+from vqa.data.tables.answer_cells import AnswerCells
+from vqa.data.tables.cell_pictures import is_in_cell
+from vqa.data.tables.cells import listing, required_text
+from vqa.data.tables.pictures import Pictures
+from vqa.data.tables.question_table import INDEX, TableFormat, pop_further_images, question_of
+from vqa.data.tables.rows import Row, RowReader
+from vqa.data.tables.selection import Filter
+from vqa.data.tables.suggestion import suggesting_columns
+from vqa.errors import VQAError
+
+
+class Query(NamedTuple):
+    row: int  # as an editor shows it; of a frame, the position from 1
+    header: tuple[str, ...]  # records of JSON may each have their own
+    values: tuple[Any, ...]  # a record with several questions gives each the same
+    question: str = ""
+    image: Path | None = None
+    choices: tuple[str, ...] = ()
+    warning: str | None = None
+    error: str | None = None  # why the row cannot be answered
+
+
+def read_queries(
+    table: Any,
+    images: str | Path | None = None,
+    columns: Mapping[str, Any] | None = None,
+    cache_dir: Path | None = None,
+    **keys: Any,
+) -> Iterator[Query]:
+    """A stream. A row's fault fills its `error`; a fault of the whole table raises `VQAError`.
+
+    Args:
+        table: Files, as `data.questions` names them, or a DataFrame or a Hugging Face Dataset.
+        cache_dir: Where the images that cells hold are written.
+        **keys: Those of `TableFormat`, such as `encoding` and `where`.
+    """
+    table_format = TableFormat(columns or {}, **keys)
+    roles = replace(table_format.columns(), keeps_others=True)
+    if frames.is_frame(table):
+        readers = [RowReader(frames.NAME, roles, frames.frame_records(table))]
+    else:
+        readers = table_format.readers(layout.tables_of(table, table_format.split_names), roles)
+    row_filter = Filter(table_format.where)
+    for reader in readers:
+        pictures = Pictures(Path(images).expanduser() if images else None, reader.path.parent, cache_dir)
+        held: dict[str, str] = {}  # images by their row's `index`, which later rows may give in their place
+        with suggesting_columns(table_format):
+            for row in reader:
+                if row_filter.keeps(row.cells, row_filter.wanted):
+                    yield _query(row, reader, table_format, pictures, held)
+
+
+def _query(
+    row: Row, reader: RowReader, table: TableFormat, pictures: Pictures, held: dict[str, str]
+) -> Query:
+    assert row.record is not None
+    header = row.record.header
+    query = Query(row.number, header, (*row.record.values, *[""] * len(header))[: len(header)])
+    try:
+        query = query._replace(question=question_of(row))
+        name = required_text(pictures.cells.name_of(row.cells.get("image")), "image")
+        if INDEX in row.cells and is_in_cell(name):
+            held[str(row.cells[INDEX])] = name
+        query = query._replace(image=pictures.find(held.get(name, name)))
+        if further := pop_further_images(row, reader):
+            query = query._replace(
+                warning=f"A question takes one picture, so {listing(further)} is not seen."
+            )
+        row.cells.update(answer=None, choice=None)
+        roles = [role for role in reader.taken if table.task == "multiple_choice" or "option:" not in role]
+        return query._replace(
+            choices=AnswerCells([row], roles, "text", table.separator, table.task).read(row).choices
+        )
+    except VQAError as error:
+        return query._replace(error=str(error))
