@@ -173,7 +173,8 @@ class BaseDataModule(LightningDataModule):
         networks.text_reading = stored.vocabulary.reading if stored else READING
         self.config = None
         self.splits = {}
-        self.held_out = HeldOut(self.cache_dir, self.needs_pictures)
+        paths = {key: self.settings.get(key) for key in getattr(self.dataset, "path_keys", ())}
+        self.held_out = HeldOut(self.cache_dir, self.needs_pictures, paths)
         if stored:
             self.held_out.inherit(stored)
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +26,8 @@ from vqa.errors import VQAError
 IMAGE_ID = np.dtype(">u8")  # the first 8 bytes of a digest
 EDITED_SHARE = 0.01  # of a table's training answers may have been corrected, with its split unchanged
 UNKNOWN_IMAGES = (
-    "The checkpoint is from a release that kept no record of its pictures, and its table has moved or "
-    "changed. If rows were added or removed, the %s split may hold pictures that it was trained on."
+    "The checkpoint is from a release that kept no record of its pictures, and its table has changed. "
+    "If rows were added or removed, the %s split may hold pictures that it was trained on."
 )
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,9 @@ class Overlap:
 class HeldOut:
     """The images that one model was trained on, and each prepared split's overlap with them."""
 
-    def __init__(self, cache_dir: Path, reads_images: bool) -> None:
+    def __init__(self, cache_dir: Path, reads_images: bool, paths: Mapping[str, Any]) -> None:
+        """`paths` are the data settings that say where the files are now."""
+        self.paths = paths
         self.cache_dir = cache_dir
         self.reads_images = reads_images
         self.trained = np.empty(0, IMAGE_ID)
@@ -120,15 +123,18 @@ class HeldOut:
         """Formats 1 and 2 record no images, so they are read from the training split, if it is unchanged."""
         if config.data is None:
             return np.empty(0, IMAGE_ID)
-        try:
-            dataset = open_dataset(config.data, Path(config.data_dir or "data"), False, self.cache_dir)
-            rule = config.vocabulary.scoring
-            train = SplitCache(dataset, config.data, "train", self.cache_dir, rule).parsed()
-        except (VQAError, OSError):
-            return None
-        then, now = Counter(config.vocabulary.seen), Counter(Vocabulary.of(train, None, rule).seen)
-        is_unchanged = then.total() == now.total() and (then - now).total() <= EDITED_SHARE * then.total()
-        return self._image_ids(dataset, train.images) if is_unchanged else None
+        then, rule = Counter(config.vocabulary.seen), config.vocabulary.scoring
+        moved = {key: path for key, path in self.paths.items() if config.data.get(key) is not None}
+        for settings in (config.data, config.data | moved):
+            try:
+                dataset = open_dataset(settings, Path(config.data_dir or "data"), False, self.cache_dir)
+                train = SplitCache(dataset, settings, "train", self.cache_dir, rule).parsed()
+            except (VQAError, OSError):
+                continue
+            now = Counter(Vocabulary.of(train, None, rule).seen)
+            if then.total() == now.total() and (then - now).total() <= EDITED_SHARE * then.total():
+                return self._image_ids(dataset, train.images)
+        return None
 
 
 def _decode(text: str) -> np.ndarray:
