@@ -8,6 +8,7 @@ defaults:
 
 checkpoint: null # a file, a folder that save_pretrained wrote, or a hub name
 predictions: null # any system's answers to score instead of a checkpoint
+prediction_column: null # the field of that file that holds them, where it is not plain
 split: val
 data_dir: ${oc.env:VQA_DATA_DIR,null} # null: where the checkpoint's run found it, else data/
 backbone_weights: null # where the frozen image network, or the imported features, are now

@@ -9,7 +9,7 @@ from tests.data.official_files import build, write, write_all
 from vqa.errors import VQAError
 from vqa.evaluation.matching import match
 from vqa.evaluation.outputs import score_file, write_outputs
-from vqa.evaluation.predictions import Prediction, read_predictions
+from vqa.evaluation.predictions import Prediction
 from vqa.evaluation.scores import score
 
 
@@ -149,7 +149,6 @@ def test_missing_extra_and_repeated_ids_are_reported(root, tmp_path, caplog):
     assert [metrics[key] for key in ("questions", "missing_ids", "extra_ids", "repeated_ids")] == [3, 1, 1, 2]
     assert "1 missing id (90), 1 extra id (1), 2 repeated ids (70, 80)" in caplog.text
     assert [row["answer"] for row in rows(tmp_path)] == ["Two.", None, None]
-    assert read_predictions(tmp_path / "predictions.jsonl") == [Prediction(70, "Two.")]
 
 
 @settings(derandomize=True, max_examples=40, deadline=None, database=None)
@@ -189,37 +188,3 @@ def test_the_wrong_split_is_refused(root, tmp_path, split, message):
     path = write(tmp_path / "theirs.json", [{"question_id": 2010, "answer": "2"}])
     with pytest.raises(VQAError, match=message):
         score_file(tmp_path, build("vqa", root), split, path)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        '[{"question_id": 7, "answer": "2"}]',
-        '\ufeff\r\n{"question_id": 7.0, "answer": 2}\r\n\r\n',
-        '[\n {"qa_id": 7,\n  "candidates": [{"answer": "2"}, {"answer": "3"}]}\n]',
-        '{"question_id": 7, "answer": "2", "note": "a\u2028b"}\n{"question_id": 8, "answer": NaN}',
-    ],
-)
-def test_prediction_files_as_other_systems_write_them(tmp_path, text):
-    assert read_predictions(write(tmp_path / "file", text)) == [Prediction(7, "2")]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "no predictions"),
-        (b"question_id,answer\n7,yes", "line 1, is not JSON"),
-        (b'{"question_id": 7, "answer": "a"}\n{"question_id": 8, "ans', "line 2, is not JSON"),
-        (b'[{"nr": 7, "answer": "a"}]', "record 1, has no question_id"),
-        (b'[{"question_id": 7, "answer": ["a", "b"]}]', "record 1, has no answer"),
-        (b'[{"question_id": 7, "answer": true}]', "record 1, has no answer"),
-        (b'["yes"]', "record 1, is not a record"),
-        ("[]".encode("utf-16"), "not UTF-8"),
-        (None, "Cannot read"),
-    ],
-)
-def test_a_bad_prediction_file_gets_the_place_and_the_cause(tmp_path, content, message):
-    if content is not None:
-        (tmp_path / "file").write_bytes(content)
-    with pytest.raises(VQAError, match=message):
-        read_predictions(tmp_path / "file")

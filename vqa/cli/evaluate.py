@@ -41,7 +41,7 @@ def _score_predictions(settings: EvaluateSettings, path: Path, folder: Path) -> 
 
     dataset = open_dataset(settings.data, settings.data_dir or Path("data"), cache_dir=settings.cache_dir)
     dataset.require([settings.split], images=False, download=settings.download)
-    score_file(folder, dataset, settings.split, path)
+    score_file(folder, dataset, settings.split, path, settings.prediction_column)
 
 
 def _over_the_checkpoints_data(arguments: list[str]) -> list[str]:

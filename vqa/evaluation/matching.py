@@ -2,13 +2,12 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from vqa.data.example import Example, QuestionId
-from vqa.data.tables.choices import letter_position, number_in
 from vqa.data.tables.image_folder import name_parts, number_of, stem_of
 from vqa.errors import VQAError
 from vqa.evaluation.predictions import Prediction
@@ -51,9 +50,8 @@ def match(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Mat
     return Matching(kept, {"missing": missing, "extra": extra, "repeated": repeated})
 
 
-def with_ids_by_picture(examples: Sequence[Example], predictions: Sequence[Prediction]) -> list[Prediction]:
-    """Gives each prediction the id of the question about its picture, unless it has one of the split's."""
-    questions = _Questions(examples)
+def with_ids_by_image(questions: "Questions", predictions: Sequence[Prediction]) -> list[Prediction]:
+    """Gives each prediction the id of the question about its image, unless it has one of the split's."""
     numbered = [prediction for prediction in predictions if prediction.has_id]
     keeps_ids = any(str(prediction.question_id) in questions.by_id for prediction in numbered)
     if keeps_ids and (fault := questions.fault_in_ids(numbered)):
@@ -67,12 +65,12 @@ def with_ids_by_picture(examples: Sequence[Example], predictions: Sequence[Predi
 
     identified = []
     for prediction in predictions:
-        name = str(prediction.question_id)  # an id may be a picture's name; a number is another split's id
+        name = str(prediction.question_id)  # an id may be an image's name; a number is another split's id
         image = prediction.image or (None if name.isdecimal() else name)
         if image is None or (keeps_ids and prediction.has_id):
             identified.append(prediction)
         elif fitting := questions.answered_by(prediction, image):
-            # A question that a picture has twice takes the answer twice.
+            # A question that an image has twice takes the answer twice.
             identified += [replace(prediction, question_id=example.question_id) for example in fitting]
         else:
             identified.append(
@@ -81,12 +79,15 @@ def with_ids_by_picture(examples: Sequence[Example], predictions: Sequence[Predi
     return identified
 
 
-class _Questions:
-    """A split's questions, found by their pictures and their words."""
+class Questions:
+    """A split's questions, found by their ids, their images and their words."""
 
     def __init__(self, examples: Sequence[Example]) -> None:
         self.examples = examples
         self.by_id = {str(example.question_id): example for example in examples}
+
+    def is_known(self, name: str) -> bool:
+        return name.removesuffix(".0") in self.by_id or bool(name and self._about(name))
 
     def answered_by(self, prediction: Prediction, image: str) -> list[Example]:
         fitting = self._about(image)
@@ -120,9 +121,9 @@ class _Questions:
         return None
 
     def _other_subject(self, prediction: Prediction, example: Example) -> str | None:
-        """The prediction's picture or question, if it is one of the split's and not the example's."""
+        """The prediction's image or question, if it is one of the split's and not the example's."""
         image = prediction.image or example.image
-        # A number may be an id of the file's own, and not part of the picture's name.
+        # A number may be an id of the file's own, and not part of the image's name.
         if (
             image != example.image
             and not image.isdecimal()
@@ -135,15 +136,15 @@ class _Questions:
         return question if _words(question) in self._wordings else None
 
     def _about(self, image: str) -> list[Example]:
-        """One name must be the end of the other, or the number that it ends in."""
-        whole, ending, numbered = self._by_picture
+        """The questions about an image. One name must end with the other, or with its number."""
+        whole, ending, numbered = self._by_image
         parts = _parts(image)
         tails = (whole.get(parts[start:]) for start in range(1, len(parts)))
         by_number = numbered.get(number_of(image)) if image.isdecimal() else None
         return whole.get(parts) or ending.get(parts) or next(filter(None, tails), None) or by_number or []
 
     @cached_property
-    def _by_picture(self) -> tuple[dict[Any, list[Example]], ...]:
+    def _by_image(self) -> tuple[dict[Any, list[Example]], ...]:
         whole, ending, numbered = defaultdict(list), defaultdict(list), defaultdict(list)
         for example in self.examples:
             parts = _parts(example.image)
@@ -164,27 +165,3 @@ def _parts(image: str) -> tuple[str, ...]:
 
 def _words(question: str) -> str:
     return answer_key(question, "text")
-
-
-def with_letters_as_choices(
-    examples: Sequence[Example], predictions: Sequence[Prediction]
-) -> list[Prediction]:
-    """If most answers to multiple-choice questions are no choices, but letters or positions, they point."""
-    choices = {str(example.question_id): example.choices for example in examples if example.choices}
-    choosing = {p: choices[str(p.question_id)] for p in predictions if str(p.question_id) in choices}
-    readers: dict[str, Callable[[str, Sequence[str]], int | None]] = {
-        "letters": letter_position,
-        "positions from 0": lambda text, _: number_in(text),
-    }
-    for kind, read in readers.items():
-        pointed = {}
-        for prediction, offered in choosing.items():
-            position = read(str(prediction.answer).strip(), offered)
-            if position is not None and position < len(offered):
-                pointed[prediction] = offered[position]
-        # Numbers may be answers in their own right, or count from 1: all must fit.
-        is_possible = kind == "letters" or len(pointed) == len(choosing)
-        if is_possible and 2 * sum(p.answer not in choosing[p] for p in pointed) > len(choosing):
-            log.info("The answers are %s, and were read as the choices that they point at.", kind)
-            return [replace(p, answer=pointed[p]) if p in pointed else p for p in predictions]
-    return list(predictions)

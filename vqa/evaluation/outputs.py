@@ -3,17 +3,18 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from math import nan
 from pathlib import Path
 from typing import Any
 
 from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
 from vqa.errors import VQAError
-from vqa.evaluation.matching import match, with_ids_by_picture, with_letters_as_choices
-from vqa.evaluation.predictions import Prediction, read_predictions
+from vqa.evaluation.predictions import Prediction
 from vqa.evaluation.reliability import abstention, reliability
-from vqa.evaluation.scores import Scores, counts_by_key, score
+from vqa.evaluation.results_file import ResultsFile
+from vqa.evaluation.scores import Scores, counts_by_key, normalised_gain, score
 from vqa.evaluation.submissions import write_submissions
 from vqa.evaluation.table import format_table
 from vqa.evaluation.wording import Wordings
@@ -21,6 +22,8 @@ from vqa.files import replacing
 from vqa.metrics.answers import answer_key
 
 log = logging.getLogger(__name__)
+
+Results = tuple[dict[str, Any], list[dict[str, Any]]]  # for metrics.json, and for predictions.jsonl
 
 
 def write_outputs(
@@ -36,11 +39,8 @@ def write_outputs(
     wordings: Wordings | None = None,
 ) -> dict[str, Any]:
     """Score a model's predictions and write them out. Gives what `metrics.json` holds under the split."""
-    has_answers = any(example.answer is not None for example in examples)
-    scores = score(dataset, examples, predictions, seen, classes, wordings) if has_answers else None
-    summary = scores.summary if scores else {"questions": len(examples)}
-    rows = list(_rows(dataset, examples, predictions, scores, seen, wordings, risk))
-    summary = {**summary, **dataset.notes(split), **(notes or {}), **_trust_entries(rows, risk)}
+    summary, rows = _results(dataset, split, examples, predictions, seen, classes, wordings, risk)
+    summary |= notes or {}
     _write_rows(folder, rows)
     _report(folder, split, summary)
     if any(prediction.shown_image for prediction in predictions):
@@ -49,51 +49,47 @@ def write_outputs(
         for path in write_submissions(folder, dataset, split, examples, predictions):
             print(f"Official results file: {path}")
     except VQAError as error:
-        if not has_answers:
+        if "accuracy" not in summary:
             raise
         log.warning("%s", error)  # the scores were the point, and they are written
     return summary
 
 
-def score_file(folder: Path, dataset: Dataset, split: str, path: str | Path) -> Scores:
-    """Score any system's answers. Every question of the split counts, whatever the file holds."""
-    predictions = [prediction.in_task(dataset.task) for prediction in read_predictions(path)]
-    dataset.require([split], images=False, download=False)
-    examples = dataset.read(split)
-    predictions = with_ids_by_picture(examples, predictions)
-    if dataset.ordered_choices:
-        predictions = with_letters_as_choices(examples, predictions)
-    matching = match(examples, predictions)
-    if all(example.answer is None for example in examples):
-        verdict = matching.describe() or "exactly its ids"
-        raise VQAError(
-            f"The {split} split has no answers to score against; try split=val. {path} has {verdict}."
-        )
-    if len(matching.faults["missing"]) == len(examples):
-        raise VQAError(
-            f"No id in {path} belongs to the {split} split: it has {predictions[0].question_id!r} and the "
-            f"split has {examples[0].question_id!r}. Check data= and split=."
-        )
-    if faults := matching.describe():
-        log.warning(
-            "%s has %s. Extra ids are ignored; questions with no answer or differing ones score 0.",
-            path,
-            faults,
-        )
-    notes = {f"{kind}_ids": len(ids) for kind, ids in matching.faults.items()}
-    if dataset.task == "multiple_choice":
-        choices = {example.question_id: example.choices for example in examples if example.choices}
-        strays = sum(p.answer not in choices.get(p.question_id, [p.answer]) for p in matching.predictions)
-        notes["not_a_choice"] = strays
-
-    seen, wordings = _seen_in_training(dataset)
-    scores = score(dataset, examples, matching.predictions, seen, wordings=wordings)
-    rows = list(_rows(dataset, examples, matching.predictions, scores, seen, wordings))
+def score_file(
+    folder: Path, dataset: Dataset, split: str, path: str | Path, column: str | None = None
+) -> Scores:
+    """Score any system's answers and write them out. `column` is the field that holds them."""
+    summary, rows = file_results(dataset, split, Path(path), column)
     if Path(path).resolve() != (folder / "predictions.jsonl").resolve():  # never overwrite the input
         _write_rows(folder, rows)
-    scores = Scores(scores.summary | dataset.notes(split) | notes | _trust_entries(rows), scores.per_question)
-    _report(folder, split, scores.summary)
-    return scores
+    _report(folder, split, summary)
+    return Scores(summary, [row.get("score", nan) for row in rows])
+
+
+def file_results(dataset: Dataset, split: str, path: Path, column: str | None) -> Results:
+    """Every question of the split counts, whatever the file holds."""
+    dataset.require([split], images=False, download=False)
+    examples = dataset.read(split)
+    matching, column = ResultsFile(path, dataset, examples).read(column)
+    faults = matching.describe()
+    if all(example.answer is None for example in examples):
+        raise VQAError(
+            f"The {split} split has no answers to score against; try split=val. "
+            f"{path} has {faults or 'exactly its ids'}."
+        )
+    if len(matching.faults["missing"]) == len(examples):
+        raise VQAError(f"No id in {path} belongs to the {split} split: {faults}. Check data= and split=.")
+    if faults:
+        advice = "Extra ids are ignored; questions with no answer or differing ones score 0."
+        log.warning("%s has %s. %s", path, faults, advice)
+
+    seen, wordings = _seen_in_training(dataset)
+    summary, rows = _results(dataset, split, examples, matching.predictions, seen, None, wordings, None)
+    summary |= {f"{kind}_ids": len(ids) for kind, ids in matching.faults.items()}
+    if dataset.task == "multiple_choice":
+        offered = [(row["answer"], e.choices) for row, e in zip(rows, examples, strict=True) if e.choices]
+        summary["not_a_choice"] = sum(answer not in (None, *choices) for answer, choices in offered)
+    return summary | {"prediction_column": column}, rows
 
 
 def write_metrics(folder: Path, split: str, summary: Mapping[str, Any]) -> None:
@@ -119,21 +115,25 @@ def _seen_in_training(dataset: Dataset) -> tuple[Counter[str] | None, Wordings |
     return counts, Wordings.of(example.question for example in train)
 
 
-def _rows(
+def _results(
     dataset: Dataset,
+    split: str,
     examples: Sequence[Example],
     predictions: Sequence[Prediction],
-    scores: Scores | None,
     seen: Mapping[str, int] | None,
+    classes: Collection[str] | None,
     wordings: Wordings | None,
-    risk: float | None = None,
-) -> Iterator[dict[str, Any]]:
-    """A row per question, so that the mean score is the accuracy. `answer` is null if none was given."""
+    risk: float | None,
+) -> Results:
+    """There is a row per question, so the mean score is the accuracy. `answer` is null if none was given."""
+    scores = score(dataset, examples, predictions, seen, classes, wordings)
+    summary = scores.summary if "accuracy" in scores.summary else {"questions": len(examples)}
     key = scoring_of(dataset).key
     counts = None if seen is None else counts_by_key(seen, key)
     by_id = {prediction.question_id: prediction for prediction in predictions}
     wording = wordings.labels([example.question for example in examples]) if wordings else None
     any_trained = any(prediction.trained_image for prediction in predictions)
+    rows = []
     for index, example in enumerate(examples):
         prediction = by_id.get(example.question_id)
         row: dict[str, Any] = {
@@ -154,7 +154,7 @@ def _rows(
             row["abstained"] = assessment is None or assessment.abstained
         if prediction and prediction.multiple_choice is not None:
             row |= {"open_ended": prediction.open_ended, "multiple_choice": prediction.multiple_choice}
-        if scores and example.answer is not None:
+        if example.answer is not None:
             row |= {
                 "truth": example.answer,
                 "score": scores.per_question[index],
@@ -166,10 +166,13 @@ def _rows(
                 row["wording"] = wording[index]
             if example.types:
                 row["types"] = dict(example.types)
-        yield row
+        rows.append(row)
+    if classes is None:  # a classifier spells its answers as the data does
+        summary |= normalised_gain(dataset, examples, rows)
+    return summary | dataset.notes(split) | _trust_entries(rows, risk), rows
 
 
-def _trust_entries(rows: Sequence[dict[str, Any]], risk: float | None = None) -> dict[str, Any]:
+def _trust_entries(rows: Sequence[dict[str, Any]], risk: float | None) -> dict[str, Any]:
     entries: dict[str, Any] = {}
     if found := reliability(rows):
         entries["reliability"] = found

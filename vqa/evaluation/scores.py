@@ -11,7 +11,7 @@ from vqa.data.example import Example
 from vqa.evaluation.predictions import Prediction
 from vqa.evaluation.wording import Wordings
 from vqa.metrics.answers import answer_key
-from vqa.metrics.scoring import Scorer, Scoring
+from vqa.metrics.scoring import Scorer, Scoring, with_metric
 
 FREQUENCY_BANDS = ("never", "1-20", "21-100", "more")
 
@@ -83,6 +83,20 @@ def score(
 
     remaining = iter(values)
     return Scores(summary, [nan if example.answer is None else next(remaining) for example in examples])
+
+
+def normalised_gain(
+    dataset: Dataset, examples: Sequence[Example], rows: Sequence[Mapping[str, Any]]
+) -> dict[str, Any]:
+    """What `data.metric=normalised` would give these rows of `predictions.jsonl`, if that is more."""
+    scoring = scoring_of(dataset)
+    known = [(example, row) for example, row in zip(examples, rows, strict=True) if "score" in row]
+    if scoring.metric or not known:
+        return {}
+    texts = [row["answer"] for _, row in known]
+    values = accuracies(with_metric(scoring, "normalised"), dataset.task, texts, [e for e, _ in known])
+    gained = sum(value > row["score"] + 1e-9 for value, (_, row) in zip(values, known, strict=True))
+    return {"if_normalised": {"accuracy": _percent(values), "gained": gained}} if gained else {}
 
 
 def frequency_band(count: int) -> str:

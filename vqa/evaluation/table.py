@@ -7,6 +7,7 @@ from typing import Any
 from tabulate import tabulate
 
 from vqa.evaluation.reliability import RISKS
+from vqa.metrics.scoring import METRICS
 
 _MOST_ROWS = 12  # VQA has 65 question types
 _LABELS = {
@@ -44,10 +45,23 @@ _CONFIDENCE = {True: "confidence, calibrated", False: "confidence, uncalibrated"
 
 
 def format_table(split: str, summary: Mapping[str, Any]) -> str:
-    tables = [_scores(split, summary)]
+    tables = ["\n".join([_scores(split, summary), *remarks(summary)])]
     if "abstention" in summary:
         tables.append(_abstention(summary["abstention"]))
     return "\n\n".join(tables)
+
+
+def remarks(summary: Mapping[str, Any]) -> Iterator[str]:
+    """How the answers were read and scored, where the data set alone does not tell."""
+    if column := summary.get("prediction_column"):
+        yield f"The answers were read from the field '{_printable(column)}'."
+    if metric := summary.get("metric"):
+        yield f"Accuracy is {METRICS.get(metric, metric)}."
+    if gain := summary.get("if_normalised"):
+        yield (
+            f"With data.metric=normalised, {gain['gained']:,} more answer{'s' * (gain['gained'] > 1)} would "
+            f"match, and accuracy would be {two_decimals(gain['accuracy'])}."
+        )
 
 
 def format_picture_effect(entry: Mapping[str, Any]) -> str:
@@ -58,7 +72,7 @@ def format_picture_effect(entry: Mapping[str, Any]) -> str:
         scores = [two_decimals(group[name]) for name in ("own", "shuffled", "difference")]
         return [f"{group['count']:,}", *scores, margin]
 
-    breakdowns = _breakdowns(entry)
+    breakdowns = breakdowns_of(entry)
     headers = ["Accuracy by picture", "count", "own", "shuffled", "difference", "95% interval"]
     lines = [_tabulated(headers, [["all", *cells(entry)], *_breakdown_rows(breakdowns, cells)])]
     if _adds_nothing(entry):
@@ -95,7 +109,7 @@ def _scores(split: str, summary: Mapping[str, Any]) -> str:
         rows += [
             [f"  {_label(name)}", two_decimals(v)] for name, v in reliability.items() if isinstance(v, float)
         ]
-    breakdowns = _breakdowns(summary)
+    breakdowns = breakdowns_of(summary)
     scores = dict.fromkeys(name for groups in breakdowns.values() for g in groups.values() for name in g)
     further = [name for name in scores if name not in ("accuracy", "count")]
 
@@ -116,7 +130,7 @@ def _abstention(entry: Mapping[str, Any]) -> str:
 
     risk = f"{entry['risk']:g}%"
     headers = [f"At a risk of {risk}", "count", "answered %", "error %", "95% interval"]
-    lines = [_tabulated(headers, [["all", *cells(entry)], *_breakdown_rows(_breakdowns(entry), cells)])]
+    lines = [_tabulated(headers, [["all", *cells(entry)], *_breakdown_rows(breakdowns_of(entry), cells)])]
     if labels := entry["types_above_risk"]:
         lines.append(f"The error is clearly above {risk} for: {', '.join(map(_printable, labels))}.")
     if not entry["answered"]:
@@ -126,7 +140,7 @@ def _abstention(entry: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _breakdowns(entry: Mapping[str, Any]) -> dict[str, Any]:
+def breakdowns_of(entry: Mapping[str, Any]) -> dict[str, Any]:
     breakdowns = {name: groups for name, groups in entry.items() if name.startswith("by_")}
     if list(breakdowns.values()).count(breakdowns.get("by_question_type", {})) > 1:
         del breakdowns["by_question_type"]  # it is shown under its column's name

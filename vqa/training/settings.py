@@ -60,6 +60,7 @@ class TrainSettings(DataSettings):
 class EvaluateSettings(DataSettings):
     checkpoint: Path | None
     predictions: Path | None
+    prediction_column: str | None
     split: str
     data_dir: Path | None
     backbone_weights: str | None
