@@ -18,11 +18,11 @@ _PER_REGION = re.compile(r"attention\.(hops\.\d+|visual)\.score\.")
 _SHARED_BY_ALL_QUESTIONS = ("controller.state", "controller.cell.weight_hh")
 
 
-def operations_per_question(model: Any, regions: int, words: float, questions_per_image: float) -> float:
+def operations_per_question(network: Any, regions: int, words: float, questions_per_image: float) -> float:
     """Floating-point operations of training. Padding counts for nothing, and an image is projected once."""
-    tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
+    tables = {module.weight for module in network.modules() if isinstance(module, nn.Embedding)}
     products = 0.0  # multiply-adds. A product is made forwards, and once for each factor's gradient.
-    for name, weight in model.named_parameters():
+    for name, weight in network.named_parameters():
         if weight.ndim < 2 or weight in tables or name in _SHARED_BY_ALL_QUESTIONS:
             continue
         if _PER_IMAGE.match(name):
@@ -32,11 +32,11 @@ def operations_per_question(model: Any, regions: int, words: float, questions_pe
         passes = 2 if name == "attention.project.weight" else 3  # the grid needs no gradient
         products += passes * uses * weight.numel()
 
-    attention = model.attention
+    attention = network.attention
     sums = len(attention.hops) if isinstance(attention, StackedAttention) else 1  # of regions, by weight
     products += 3 * sums * regions * attention.project.out_features
-    if model.memory.width:
-        products += 2 * 3 * model.memory.slots.numel()  # cosines, and the read
+    if network.memory.width:
+        products += 2 * 3 * network.memory.slots.numel()  # cosines, and the read
     return 2 * products
 
 
@@ -47,7 +47,7 @@ def operations_of_run(run: TrainingSetup) -> float:
     words = np.diff(split.tokens.offsets)[rows].mean()
     questions_per_image = len(rows) / len(np.unique(split.image[rows]))
     return operations_per_question(
-        run.model, grid_input(run).grids.regions, float(words), questions_per_image
+        run.model.network, grid_input(run).grids.regions, float(words), questions_per_image
     )
 
 

@@ -58,18 +58,18 @@ class PlainQuestions(Dataset):
         )
 
 
-def forward(model: Any, grids: Tensor, tokens: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+def forward(network: Any, grids: Tensor, tokens: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
     """The logits, and the query that the memory was asked."""
     grids = grids.float()
     mask = tokens != 0
-    if model.normalize:
+    if network.normalize:
         grids = F.normalize(grids, dim=-1) * grids.shape[-1] ** 0.5
-    vector, words = _encode(model.encoder, tokens, mask)
-    if isinstance(model.attention, StackedAttention):
-        query = _stacked(model.attention, grids, vector)
+    vector, words = _encode(network.encoder, tokens, mask)
+    if isinstance(network.attention, StackedAttention):
+        query = _stacked(network.attention, grids, vector)
     else:
-        query = model.controller(model.dropout(_coattention(model.attention, grids, words, mask)))
-    return model.head(torch.cat([query, model.memory.read(query, images)], -1)), query
+        query = network.controller(network.dropout(_coattention(network.attention, grids, words, mask)))
+    return network.head(torch.cat([query, network.memory.read(query, images)], -1)), query
 
 
 def _encode(encoder: Any, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -129,12 +129,12 @@ def time_plain(bench: Bench, run: TrainingSetup, path: Path, steps: int) -> tupl
         model.train()
         for grids, tokens, images, labels in batches():
             with torch.autocast(bench.device.type, torch.bfloat16, enabled="bf16" in run.trainer.precision):
-                logits, query = forward(model, grids, tokens, images)
+                logits, query = forward(model.network, grids, tokens, images)
                 loss = F.cross_entropy(logits, labels)
             optimizer.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(model.parameters(), optim.clip or torch.inf)
-            model.memory.write(query.detach(), labels, images)
+            model.network.memory.write(query.detach(), labels, images)
             optimizer.step()
             yield
 
@@ -142,7 +142,7 @@ def time_plain(bench: Bench, run: TrainingSetup, path: Path, steps: int) -> tupl
     def evaluate() -> Iterator[None]:
         model.eval()
         for grids, tokens, images, _ in batches():
-            forward(model, grids, tokens, images)[0].argmax(-1).tolist()
+            forward(model.network, grids, tokens, images)[0].argmax(-1).tolist()
             yield
 
     def questions_a_second(loop: Iterator[None]) -> float:

@@ -30,10 +30,10 @@ def probe(checkpoint: Path, split: str) -> tuple[Rescored, float, float]:
         query, read = model(batch).features.chunk(2, -1)
         cosines.append(F.cosine_similarity(query, read))
         reads = {"own": read, "zeroed": 0 * read, "swapped": read.roll(len(read) // 2, 0), "query": query}
-        return {way: model.head(torch.cat([query, changed], -1)) for way, changed in reads.items()}
+        return {way: model.network.head(torch.cat([query, changed], -1)) for way, changed in reads.items()}
 
     scores = rescore(model, data_for(model, split), split, ways)
-    return scores, float(torch.cat(cosines).mean()), float(model.memory.read_entropy.exp())
+    return scores, float(torch.cat(cosines).mean()), float(model.network.memory.read_entropy.exp())
 
 
 def main() -> None:

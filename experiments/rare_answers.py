@@ -35,7 +35,8 @@ that are at least as accurate on this very split, the best on rare answers; if n
 def with_balanced_memory(checkpoint: Path, split: str, weights: list[float]) -> Rescored:
     model: Any = Model.load_from_checkpoint(checkpoint)
     model.prior_penalty = 0.0
-    model.memory = BalancedMemory(query_width=0)
+    model.network.memory = BalancedMemory(query_width=0)
+    model.attach(model.network)
     model.config.parts["memory"] = settings_of(BalancedMemory)
     cache_dir = BaseDataModule(dataset=model.config.data).cache_dir
     model.config.text_model = model.config.text_model or TextModel(TEXT_MODEL).describe(cache_dir)
@@ -48,7 +49,7 @@ def with_balanced_memory(checkpoint: Path, split: str, weights: list[float]) -> 
         log_p = output.logits.log_softmax(-1)
         found: dict[Any, Tensor] = {("penalty", size): log_p - size * model.log_counts for size in PENALTIES}
         for weight in weights:
-            model.memory.weight = weight
+            model.network.memory.weight = weight
             found["memory", weight] = model.predict(batch, output).answers
         return found
 

@@ -1,27 +1,30 @@
-"""A checkpoint, a picture and a question give an answer."""
+"""A checkpoint, an image and a question give an answer."""
 
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 import torch
+from PIL.Image import Image
 
 from vqa.batching.batch import Batch
 from vqa.batching.collation import Collator
 from vqa.batching.inputs import Picture, open_inputs
-from vqa.batching.parsed import parse
+from vqa.batching.parsed import NONE, parse
 from vqa.batching.sampler import RankSlice
 from vqa.batching.vocabulary import Vocabulary
-from vqa.checkpoint import damage_reported, write_checkpoint
+from vqa.checkpoint import ModelConfig, damage_reported, write_checkpoint
 from vqa.data.example import Example
 from vqa.errors import VQAError
 from vqa.features.frozen import FrozenNetworks
 from vqa.features.images import ImageSource, open_image
-from vqa.models.base import Lesson, Model
-from vqa.result import Result
+from vqa.models.base import Model
+from vqa.models.retrieval import Retrieval
+from vqa.result import Lesson, Result
 from vqa.sharing.saving import save_folder
 from vqa.text import tokenize
 
@@ -53,7 +56,7 @@ class Answerer:
         `trust` lets the checkpoint name classes from outside this project, which runs their code.
         The last two say where the frozen networks are now, if not where the checkpoint says.
         """
-        model = Model.load_from_checkpoint(path, trust=trust)
+        model = Model.load_from_checkpoint(path, trust=trust, backbone_weights=backbone_weights)
         try:
             model.to(device)
         except (RuntimeError, AssertionError, ModuleNotFoundError) as error:
@@ -93,7 +96,7 @@ class Answerer:
         top: int = 5,
         risk: float | None = None,
     ) -> Result | list[Result]:
-        """Many questions share one pass over the picture. `choices` is one list, or one for each question.
+        """Many questions share one pass over the image. `choices` is one list, or one for each question.
 
         With a `risk`, such as 0.1, it abstains wherever it must to keep its error rate under that.
         """
@@ -109,6 +112,10 @@ class Answerer:
             results += self._model.explain(batch, top, risk=risk)
         return results[0] if isinstance(question, str) else results
 
+    def read_image(self, image: ImageSource) -> Image:
+        """The image as this model reads it, in RGB."""
+        return open_image(image)
+
     def check_risk(self, risk: float | None) -> None:
         """Raises the `VQAError` that `ask` would for this risk."""
         self._model.assessor.check_risk(risk)
@@ -116,7 +123,21 @@ class Answerer:
     @property
     def can_learn(self) -> bool:
         """Whether the model has a memory of examples, which `teach` and `forget` need."""
-        return self._model.can_learn
+        return self._model.retrieval is not None
+
+    @property
+    def lessons(self) -> list[Lesson]:
+        """The taught examples, the oldest first."""
+        return self._model.retrieval.lessons if self._model.retrieval else []
+
+    @property
+    def config(self) -> ModelConfig:
+        return self._model.config
+
+    @property
+    def validation(self) -> dict[str, Any]:
+        """The scores on the validation split, as in metrics.json. Empty if the checkpoint is uncalibrated."""
+        return self._model.assessor.validation
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -129,36 +150,35 @@ class Answerer:
         return self._model.possible_answers
 
     def teach(self, image: ImageSource, question: str, answer: str) -> None:
-        """Stores an example, with no gradient step. It replaces one taught for this picture and question."""
+        """Stores an example, with no gradient step. It replaces one taught for this image and question."""
         self.teach_many([(image, question, answer)])
 
     def teach_many(self, examples: Iterable[tuple[ImageSource, str, str]]) -> int:
         """Stores all of the examples or, if one is bad, none.
 
-        Returns how many were stored: of several for one picture and question, the last.
+        Returns how many were stored: of several for one image and question, the last.
         """
-        self._require_learner()
         with self._model.evaluating():
-            stored = self._model.teach(self._lessons(examples), self._inputs)
+            stored = self._retrieval().teach(self._lesson_batches(examples), self._inputs)
         self._model.assessor.taught_since |= stored > 0
         return stored
 
     def forget(
-        self, answer: str | None = None, question: str | None = None, image: ImageSource | None = None
+        self, answer: str | None = None, question: str | None = None, image: ImageSource | int | None = None
     ) -> int:
         """Removes the taught examples that match all that is given, and returns how many there were.
 
-        `image` is the picture, or its name as the evidence gives it. What training put in stays.
+        `image` is the image, its name as the evidence gives it, or a lesson's `image_id`. What training
+        put in stays.
         """
-        self._require_learner()
+        retrieval = self._retrieval()
         if answer is None and question is None and image is None:
             raise VQAError("Say what to forget: an answer, a question or a picture.")
-        picture: int | str | None = None
+        if image is None or isinstance(image, int):
+            return retrieval.forget(answer, question, image)
         if isinstance(image, str | PathLike) and not Path(image).is_file():
-            picture = Path(image).name
-        elif image is not None:
-            picture = Picture(open_image(image)).id
-        return self._model.forget(answer, question, picture)
+            return retrieval.forget(answer, question, Path(image).name)
+        return retrieval.forget(answer, question, self._open(image).id)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the model, with all that it was taught. A checkpoint at `path` moves to `earlier-N/`."""
@@ -180,32 +200,38 @@ class Answerer:
             examples: Pictures with a question each, which the served page offers. The folder holds them.
         """
         contents = self._model.contents()
-        without_text = self._model.state_without_example_text()
+        without_text = self._model.retrieval.state_without_text() if self._model.retrieval else {}
         if not example_text:
             contents["state_dict"] |= without_text
         holds_examples = bool(without_text) and example_text
         shown = [(open_image(image), question) for image, question in examples or ()]
         save_folder(Path(folder).expanduser(), contents, self._networks, holds_examples, description, shown)
 
-    def _require_learner(self) -> None:
-        if not self.can_learn:
+    def _retrieval(self) -> Retrieval:
+        if self._model.retrieval is None:
             raise VQAError(
                 "Only a model trained with memory=exemplar or balanced can be taught or made to forget."
             )
+        return self._model.retrieval
 
     def _open(self, image: ImageSource) -> Picture:
-        """The last picture is kept with what was computed from it, as more questions usually follow."""
-        picture = Picture(open_image(image))
+        """The last image is kept with what was computed from it, as more questions usually follow."""
+        picture = Picture(self.read_image(image))
         if self._last_picture is not None and self._last_picture.digest == picture.digest:
             return self._last_picture
         self._last_picture = picture
         return picture
 
-    def _lessons(self, examples: Iterable[tuple[ImageSource, str, str]]) -> Iterator[Lesson]:
-        for _, about_one_picture in groupby(examples, key=lambda example: id(example[0])):
-            images, questions, answers = zip(*about_one_picture, strict=True)
+    def _lesson_batches(
+        self, examples: Iterable[tuple[ImageSource, str, str]]
+    ) -> Iterator[tuple[Batch, str]]:
+        for _, about_one_image in groupby(examples, key=lambda example: id(example[0])):
+            images, questions, answers = zip(*about_one_image, strict=True)
             if not all(isinstance(answer, str) and answer.strip() for answer in answers):
                 raise VQAError("An answer to teach must be text, and not empty.")
+            for answer, known in zip(answers, self.vocabulary.answer_ids(answers), strict=True):
+                if known == NONE and all(unicodedata.category(sign)[0] in "PZC" for sign in answer):
+                    raise VQAError(f"The answer {answer!r} is only punctuation. Teach a word or a number.")
             picture = self._open(images[0])
             is_file = isinstance(images[0], str | PathLike)
             name = Path(images[0]).name if is_file else f"picture {picture.digest[:8]}"

@@ -78,10 +78,15 @@ class ModelConfig:
         )
 
 
+def refuse_other_file(path: Path) -> None:
+    if path.exists() and path.stat().st_size and not _is_torch_archive(path):
+        raise VQAError(f"{path} exists and is not a checkpoint, so it is left as it is. Name another file.")
+
+
 def write_checkpoint(contents: Mapping[str, Any], path: Path, keep: bool = False) -> None:
     """With `keep`, a checkpoint at `path` moves to `earlier-N/`, and any other file there is refused."""
-    if keep and path.exists() and path.stat().st_size and not _is_torch_archive(path):
-        raise VQAError(f"{path} exists and is not a checkpoint, so it is left as it is. Name another file.")
+    if keep:
+        refuse_other_file(path)
     with replacing(path, keep) as temporary, temporary.open("wb") as file:
         try:
             torch.save(contents, file)

@@ -19,6 +19,16 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Lesson:
+    """A taught example. `Answerer.forget(question=lesson.question, image=lesson.image_id)` removes it."""
+
+    image: str  # the name that it was taught under
+    question: str
+    answer: str
+    image_id: int  # tells images apart by their pixels
+
+
+@dataclass(frozen=True)
 class Result:
     answer: str
     top: list[tuple[str, float]]  # answers (or the given choices) with probabilities, best first
@@ -67,7 +77,7 @@ class Answer:
     word_attention: np.ndarray | None = None
     unknown_words: list[str] = field(default_factory=list)
     evidence: list[Evidence] = field(default_factory=list)  # for any answer, nearest first
-    # By task, what the best answer's probability would be without taught examples; empty if none count.
+    # By task, the best answer's probability without the taught examples, if it is the best without them too.
     untaught_probabilities: dict[str, float] = field(default_factory=dict)
 
     def ranked(self, task: str) -> list[tuple[str, float]]:

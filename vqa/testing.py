@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vqa.nn.parts import Attention, Encoded, Encoder, Examples, Memory, Questions, Regions
+from vqa.nn.parts import Attention, Encoded, Encoder, Memory, Questions, Regions
 
 __all__ = ["check_attention", "check_encoder", "check_memory"]
 
@@ -117,16 +117,11 @@ def check_attention(attention: Callable[..., Attention], **keys: Any) -> None:
 def check_memory(memory: Callable[..., Memory], **keys: Any) -> None:
     torch.manual_seed(0)
     queries, image_ids = torch.randn(len(_ALL), _QUERY_WIDTH), torch.tensor(_IMAGES)
-    classifier = torch.rand(len(_ALL), _VOCABULARY).softmax(-1)
 
     def run(part: Memory, batch: Sequence[int]) -> Outputs:
         rows, before = list(batch), _tensors(copy.deepcopy(part.state_dict()))
         outputs = {"read": part.read(queries[rows], image_ids[rows])}
         _require_shape(outputs["read"], (len(rows), part.width), "read", "[Q, width]")
-        if part.stores_examples:
-            votes = part.vote(part.encode([queries[rows]] * 3), image_ids[rows], classifier[rows])
-            outputs["votes"] = classifier[rows] if votes is None else votes.probabilities
-            _require_weights(outputs["votes"], classifier[rows] > 0, "votes")
         _require(all(map(torch.equal, before, _tensors(part.state_dict()))), "Reading must change nothing")
         return outputs
 
@@ -138,9 +133,6 @@ def check_memory(memory: Callable[..., Memory], **keys: Any) -> None:
     count = min(len(_ALL), part.max_writes or len(_ALL))
     for step in range(1, 4):
         written = torch.randn(count, _QUERY_WIDTH), torch.arange(count), image_ids[:count] + 10 * step
-        if part.stores_examples:
-            records = [("image", "question")] * count
-            part.refresh(Examples(part.encode([written[0]] * 3), *written[1:], records))
         if part.width:
             part.train().write(*written)
     filled = run(part.eval(), _ALL)

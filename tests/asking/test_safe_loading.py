@@ -193,8 +193,8 @@ def test_a_flipped_bit_never_changes_an_answer(plain, use):
         lambda contents: contents["vqa"]["parts"]["memory"].update(neighbours="many"),
         lambda contents: contents["vqa"]["vocabulary"]["answers"].pop(),
         lambda contents: contents["vqa"]["vocabulary"]["words"].pop(),
-        lambda contents: contents["state_dict"]["memory._extra_state"]["records"].clear(),
-        lambda contents: contents["state_dict"]["memory.answers"].add_(100),
+        lambda contents: contents["state_dict"]["network.memory._extra_state"]["records"].clear(),
+        lambda contents: contents["state_dict"]["network.memory.answers"].add_(100),
     ],
     ids=["huge", "text for a number", "answers", "words", "records", "stored answers"],
 )

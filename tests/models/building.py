@@ -125,7 +125,7 @@ def make(model, encoder, attention, memory, examples=EXAMPLES, ragged=False, **c
     declared = {item.name: inputs[item.name] for item in built.inputs(parts)}
     collator = Collator("train", split, vocabulary, declared, soft_targets=True)
     built.initialize(collator)
-    for member in getattr(built, "members", []):
+    for member in getattr(built.network, "members", []):
         torch.nn.init.normal_(member.gates.weight, std=0.1)
 
     def batch(rows=None):

@@ -7,8 +7,7 @@ import torch
 from tests.models.building import CHANNELS, EXAMPLES, TEXT_WIDTH, make, random
 from vqa.data.example import Example
 from vqa.models.balanced import BalancedMemory
-from vqa.models.exemplar import ExemplarMemory
-from vqa.nn.parts import Examples
+from vqa.models.exemplar import Examples, ExemplarMemory
 
 AS_PRINTED = {"normalize": False}
 
@@ -51,7 +50,7 @@ def lstm_states(lstm, xs):
 
 def inputs(model, batch, n):
     """Question n's word vectors (SAN Eq. 8 and 10) and its image's regions (SAN Eq. 1)."""
-    w_e = array(model.encoder.embedding.weight).T
+    w_e = array(model.network.encoder.embedding.weight).T
     words = batch.questions.tokens[n][batch.questions.mask[n]]
     grids = batch.inputs["grids"]
     return [w_e @ np.eye(w_e.shape[1])[word] for word in words], array(grids.values[grids.index[n]])
@@ -77,26 +76,30 @@ def test_san(encoder, layers):
     found = model.eval().predict(batch)
     for n in range(len(batch.texts)):
         xs, f_i = inputs(model, batch, n)
-        u = cnn_vector(model.encoder, xs) if encoder == "cnn" else lstm_states(model.encoder.lstm, xs)[-1]
-        w_i, b_i = map(array, model.attention.project.parameters())
+        u = (
+            cnn_vector(model.network.encoder, xs)
+            if encoder == "cnn"
+            else lstm_states(model.network.encoder.lstm, xs)[-1]
+        )
+        w_i, b_i = map(array, model.network.attention.project.parameters())
         v = [np.tanh(w_i @ f + b_i) for f in f_i]  # Eq. 2
-        for k, hop in enumerate(model.attention.hops):
+        for k, hop in enumerate(model.network.attention.hops):
             w_ia, w_qa, b_a, w_p = map(array, hop.parameters())
             h_a = [np.tanh(w_ia @ v_i + (w_qa @ u + b_a)) for v_i in v]  # Eq. 15 and 19
             p = softmax(np.array([w_p[0] @ h + 0.37 for h in h_a]))  # Eq. 16 and 20, with any b_P
             u = sum(p_i * v_i for p_i, v_i in zip(p, v, strict=True)) + u  # Eq. 17-18 and 21-22
             close(found.output.attended.regions[n, k], p)
-        w_u, b_u = map(array, model.head.parameters())
+        w_u, b_u = map(array, model.network.head.parameters())
         close(found.answers[n], softmax(w_u @ u + b_u))  # Eq. 23
 
 
 def coattended(model, batch, n):
     xs, v = inputs(model, batch, n)
-    if isinstance(model.attention.project, torch.nn.Linear):
-        w, b = map(array, model.attention.project.parameters())
+    if isinstance(model.network.attention.project, torch.nn.Linear):
+        w, b = map(array, model.network.attention.project.parameters())
         v = np.array([w @ v_n + b for v_n in v])
-    ahead = lstm_states(model.encoder.forwards, xs)  # Eq. 1
-    behind = lstm_states(model.encoder.backwards, xs[::-1])[::-1]  # Eq. 2
+    ahead = lstm_states(model.network.encoder.forwards, xs)  # Eq. 1
+    behind = lstm_states(model.network.encoder.backwards, xs[::-1])[::-1]  # Eq. 2
     q = np.concatenate([ahead, behind], axis=1)
     m_0 = np.tanh(sum(v) / len(v)) * (sum(q) / len(q))  # Eq. 3-5
 
@@ -107,12 +110,12 @@ def coattended(model, batch, n):
         return sum(a * item for a, item in zip(alpha, items, strict=True))
 
     return np.concatenate(
-        [np.tanh(attend(model.attention.visual, v)), attend(model.attention.textual, q)]
+        [np.tanh(attend(model.network.attention.visual, v)), attend(model.network.attention.textual, q)]
     )  # Eq. 8, 11
 
 
 def answer(model, o):
-    w_o, w_h = map(array, model.head.parameters())
+    w_o, w_h = map(array, model.network.head.parameters())
     return softmax(w_h @ np.tanh(w_o @ o))  # Eq. 19-20
 
 
@@ -126,7 +129,7 @@ def read(h, slots, sharpness=1.0, allowed=1.0):
 def test_memvqa_as_printed(project):
     keys = {"model_keys": AS_PRINTED, "attention_keys": {"project": project}, "memory_keys": {"slots": 9}}
     model, batches = make("memvqa", "bilstm", "coattention", "literal", **keys)
-    memory = model.memory
+    memory = model.network.memory
     memory.alpha.data.fill_(0.3)
     slots, w_u, w_r, gate = array(memory.slots), array(memory.usage), array(memory.last_read), sigmoid(0.3)
     h = c = np.zeros(6)
@@ -134,7 +137,7 @@ def test_memvqa_as_printed(project):
         batch = batches(rows)
         output, loss = model.train()(batch), 0
         for n in range(len(rows)):
-            h, c = lstm_step(model.controller.cell, coattended(model, batch, n), h, c)  # Eq. 12
+            h, c = lstm_step(model.network.controller.cell, coattended(model, batch, n), h, c)  # Eq. 12
             w_w = gate * w_r + (1 - gate) * (w_u <= np.sort(w_u)[4 - 1])  # Eq. 17, n = 4
             slots = np.array([slot + w * h for slot, w in zip(slots, w_w, strict=True)])  # Eq. 18
             w_r, r = read(h, slots)
@@ -149,14 +152,14 @@ def test_memvqa_as_printed(project):
 
     found = model.eval().predict(batch)  # every question starts where training stopped, and writes nothing
     for n in range(len(rows)):
-        query, _ = lstm_step(model.controller.cell, coattended(model, batch, n), h, c)
+        query, _ = lstm_step(model.network.controller.cell, coattended(model, batch, n), h, c)
         close(found.answers[n], answer(model, np.concatenate([query, read(query, slots)[1]])))
 
 
 def test_lrua_follows_its_definition():
     keys = {"model_keys": AS_PRINTED, "memory_keys": {"slots": 8, "sharpness": 4.0}}
     model, batches = make("memvqa", "bilstm", "coattention", "lrua", **keys)
-    memory, sharpness = model.memory, np.exp(array(model.memory.log_sharpness))
+    memory, sharpness = model.network.memory, np.exp(array(model.network.memory.log_sharpness))
     shut = opened = array(memory.slots)
     usage, owners = array(memory.usage), [None] * 8
     for step, rows in enumerate(([0, 1, 3], [2, 5, 4], [1, 3], [0, 2, 5], [4, 1, 3])):
@@ -166,7 +169,9 @@ def test_lrua_follows_its_definition():
         output, images, queries, reads = model.train()(batch), batch.image_ids.tolist(), [], []
         for n, image in enumerate(images):
             h, _ = lstm_step(
-                model.controller.cell, coattended(model, batch, n), *array(model.controller.state)
+                model.network.controller.cell,
+                coattended(model, batch, n),
+                *array(model.network.controller.state),
             )
             weights, r = read(h, slots, sharpness, np.array([owner != image for owner in owners]))
             close(output.logits[n].softmax(-1), answer(model, np.concatenate([h, r])))
@@ -199,7 +204,7 @@ def unit(x):
 def test_recall_scores_answers_by_its_formula():
     examples = [*EXAMPLES, Example(6, "c", "is it the big table or the door", "big table")]
     model, batches = make("recall", "pretrained", "dot", "none", examples, model_keys=AS_PRINTED)
-    for parameter in (model.bias, model.gates.bias):
+    for parameter in (model.network.bias, model.network.gates.bias):
         torch.nn.init.normal_(parameter, std=0.2)
     answers = model.vocabulary.answers
     texts = array(random(len(answers), TEXT_WIDTH, seed=3))
@@ -213,8 +218,8 @@ def test_recall_scores_answers_by_its_formula():
 
     batch = batches()
     found = model.eval().predict(batch)
-    w, b = map(array, model.head.parameters())
-    w_g, b_g = map(array, model.gates.parameters())
+    w, b = map(array, model.network.head.parameters())
+    w_g, b_g = map(array, model.network.gates.parameters())
     for n, example in enumerate(examples):
         z = array(found.output.query[n])
         p = array(found.output.attended.regions[n, -1])
@@ -223,7 +228,9 @@ def test_recall_scores_answers_by_its_formula():
         for a, text in enumerate(answers):
             m = scale * centred["abc".index(example.image)] @ captions[a]
             is_in_question = set(text.split()) <= set(example.question.split())
-            logit = 4 * (w @ z + b) @ unit((texts[a] - texts.mean(0)) @ whitening) + array(model.bias)[a]
+            logit = (
+                4 * (w @ z + b) @ unit((texts[a] - texts.mean(0)) @ whitening) + array(model.network.bias)[a]
+            )
             logit += (g[0] - 1) * is_in_question
             logits.append(logit + (g[1] + 0.5) * p @ m + (g[2] + 0.2) * m.max() + (g[3] + 0.5) * m.mean())
         expected = softmax(np.array(logits) - 0.1 * np.log(model.vocabulary.counts))
@@ -238,7 +245,7 @@ def test_exemplars_vote_by_their_formula():
     labels = torch.tensor([0, 1, 2, 0, 3, 4, 2])
     pictures = torch.tensor([0, 1, 0, 2, 0, 1, 7, 0, 8])
     memory.refresh(Examples(encoded[:6], labels[:6], pictures[:6], [("", "")] * 6))
-    memory.teach(Examples(encoded[6:7], labels[6:], pictures[6:7], [("", "")]))
+    memory.append(Examples(encoded[6:7], labels[6:], pictures[6:7], [("", "")]))
     classifier = random(2, 5, seed=0).double().softmax(-1)
     votes = memory.vote(encoded[7:], pictures[7:], classifier)
 

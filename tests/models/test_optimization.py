@@ -22,11 +22,11 @@ def test_the_question_side_and_the_embeddings_have_their_own_rates():
     for name, parameter in model.named_parameters():
         assert groups[parameter]["lr"] == (3 if "embedding" in name else 2 if "encoder" in name else 1)
     assert (
-        groups[model.encoder.embedding.weight]["weight_decay"]
-        == groups[model.memory.alpha]["weight_decay"]
+        groups[model.network.encoder.embedding.weight]["weight_decay"]
+        == groups[model.network.memory.alpha]["weight_decay"]
         == 0
     )
-    assert groups[model.head[0].weight]["weight_decay"] == 0.1
+    assert groups[model.network.head[0].weight]["weight_decay"] == 0.1
 
 
 def test_schedules():

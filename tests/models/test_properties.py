@@ -12,7 +12,7 @@ from tests.models.building import EXAMPLES, make
 from vqa.data.example import Example
 from vqa.models.lrua import LRUAMemory
 from vqa.models.optimization import Regularization
-from vqa.nn.parts import Examples, Memory
+from vqa.nn.parts import Memory
 
 MODELS = [
     "san cnn stacked none",
@@ -27,6 +27,7 @@ MODELS = [
     "recall lstm coattention lrua",
     "memvqa bilstm coattention balanced",
     "ensemble pretrained dot balanced",
+    "ensemble bilstm coattention none",
 ]
 
 
@@ -34,10 +35,9 @@ def after_a_step(name, **options):
     model, batches = make(*name.split(), **options)
     batch = batches()
     output = model.train()(batch)
-    model.memory.write(output.query.detach(), batch.labels, batch.image_ids + 1)
-    if model.can_learn:
-        features = model.memory_features(batch, output).detach()
-        model.memory.refresh(Examples(features, batch.labels, batch.inputs["picture_ids"], [("", "")] * 6))
+    model.network.memory.write(output.query.detach(), batch.labels, batch.image_ids + 1)
+    with model.evaluating():
+        model.before_scoring([batch])
     return model, batches
 
 
@@ -120,12 +120,11 @@ def test_label_smoothing_is_torchs():
 def test_dropped_regions_are_real_keep_their_place_and_return_for_answering(ragged):
     model, batches = make("recall", "pretrained", "dot", "none", ragged=ragged)
     batch = batches()
-    whole = model.eval().regions(batch)
-    rates = Regularization(region_dropout=0.5, channel_dropout=0.5)
-    model.training_config = replace(model.training_config, regularization=rates)
-    assert torch.equal(model.regions(batch).values, whole.values)
+    whole = model.eval()(batch).regions
+    model.network.region_dropout = model.network.channel_dropout = 0.5
+    assert torch.equal(model(batch).regions.values, whole.values)
 
-    some = model.train().regions(batch)
+    some = model.train()(batch).regions
     zeroed = (some.values == 0).all(1, keepdim=True)  # a channel goes from all of a picture's regions
     assert 0 < zeroed.sum() < zeroed.numel()
     distances, places = torch.cdist(some.values, 2 * whole.values * ~zeroed).min(-1)
@@ -142,17 +141,17 @@ def test_an_ensembles_members_differ_and_none_learns_from_anothers_mistakes():
     def first_members_gradient():
         model.zero_grad()
         model.loss(batch).sum().backward()
-        return model.head[1].weight.grad.clone()
+        return model.network.head[1].weight.grad.clone()
 
     model, batches = make("ensemble", "lstm", "dot", "none")
     batch = batches()
-    first, second = (dict(member.named_parameters()) for member in model.members[:2])
+    first, second = (dict(member.named_parameters()) for member in model.network.members[:2])
     assert not any(torch.equal(first[name], second[name]) for name in second if name.endswith("weight"))
     assert len(model.parameter_groups()["embedding"]) == len(model.rows_by_text()) - 1 == 3
 
     gradient = first_members_gradient()
     logits = model(batch).logits
-    torch.nn.init.normal_(model.others[0].head[1].weight)
+    torch.nn.init.normal_(model.network.others[0].head[1].weight)
     torch.testing.assert_close(first_members_gradient(), gradient)
     assert not torch.allclose(model(batch).logits, logits)
 

@@ -38,7 +38,7 @@ def test_the_plain_baseline_is_the_same_model(bench, model):
     batch = ours.data.batch("train", rows, bench.device)
     assert tokens.shape[1] == SMALL.most_words > batch.questions.tokens.shape[1]
     assert len(grids) == len(rows) > len(batch.inputs["grids"].values)
-    logits, _ = plain.forward(ours.model.eval(), grids, tokens, images)
+    logits, _ = plain.forward(ours.model.eval().network, grids, tokens, images)
     torch.testing.assert_close(logits, ours.model(batch).logits)
 
 
@@ -49,7 +49,9 @@ def test_the_floor_is_torchs_own_count_of_a_batch_without_padding(bench, model):
     batch = ours.data.batch("train", np.arange(30), bench.device)
     with FlopCounterMode(display=False) as counter:
         ours.model(batch).logits.sum().backward()
-    counted = floor.operations_per_question(ours.model, regions=4, words=3, questions_per_image=3) * 30
+    counted = (
+        floor.operations_per_question(ours.model.network, regions=4, words=3, questions_per_image=3) * 30
+    )
     assert 0.9 * counter.get_total_flops() < counted <= counter.get_total_flops()
 
 

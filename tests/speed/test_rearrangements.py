@@ -2,12 +2,9 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 from vqa.models.optimization import OptimConfig
-from vqa.nn import layers
-from vqa.nn.layers import unit_length
 from vqa.nn.lstm import WordLSTM
 from vqa.nn.parts import Regions
 from vqa.nn.projection import ProjectedRegions
@@ -65,13 +62,6 @@ def test_projected_regions_are_the_regions_projected(channels, is_deferred):
     assert_same_with_gradients(ours.linear(matrix), v @ matrix.T, [matrix, *shared])
 
 
-def test_unit_length_is_torchs_normalize():
-    x = randn(4, 5)
-    with torch.no_grad():
-        x[0] = 0
-    assert_same_with_gradients(unit_length(x), F.normalize(x, dim=-1), [x])
-
-
 def test_noise_that_was_drawn_ahead_is_the_steps_own():
     def noise(size, seed, next_seed=None):
         parameter = nn.Parameter(torch.zeros(size))
@@ -82,11 +72,3 @@ def test_noise_that_was_drawn_ahead_is_the_steps_own():
     # As foreseen, then with another seed, then with another size.
     for size, seed, next_seed in [(40, 1, 2), (40, 2, 3), (40, 7, 8), (50, 8, 9)]:
         assert torch.equal(noise(size, seed, next_seed), noise(size, seed))
-
-
-@pytest.mark.parametrize("shape", [(5, 3, 4), (15, 4)])
-def test_regions_scaled_in_pieces_have_a_mean_square_of_one(shape, monkeypatch):
-    monkeypatch.setattr(layers, "CACHED_VALUES", 25)
-    x = randn(*shape).detach()
-    expected = x / x.square().mean(-1, keepdim=True).sqrt()
-    torch.testing.assert_close(layers.unit_mean_square(x, torch.float64, torch.float32), expected.float())

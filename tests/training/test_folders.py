@@ -117,7 +117,7 @@ def test_under_submitit_a_preempted_job_saves_and_lives_to_be_requeued(shapes, t
 
 
 def test_weights_that_diverge_between_log_steps_are_never_saved(shapes, tmp_path, monkeypatch, capsys):
-    at_step(monkeypatch, 6, lambda model: model.head[1].bias.data.fill_(torch.nan))
+    at_step(monkeypatch, 6, lambda model: model.network.head[1].bias.data.fill_(torch.nan))
     with pytest.raises(SystemExit) as ending:
         train(tmp_path, *shapes, *RUN, "save_every=1")
     assert ending.value.code == 1 and "diverged" in capsys.readouterr().err

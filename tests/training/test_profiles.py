@@ -110,5 +110,5 @@ def test_the_small_data_recipe_resumes_exactly_for_its_automatic_epochs(shapes, 
     parts = support.train(tmp_path / "parts", *stored, "resume=true")
     ours, theirs = (torch.load(run / "checkpoints" / "last.ckpt") for run in (parts, whole))
     assert ours["global_step"] == theirs["global_step"] == 3
-    for key in ("head.1.weight", "memory.keys"):
+    for key in ("network.head.1.weight", "network.memory.keys"):
         assert torch.equal(ours["state_dict"][key], theirs["state_dict"][key])

@@ -13,13 +13,10 @@ from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 import vqa
 from tests import support
 from vqa import Answerer, VQAError, datamodules
-from vqa.building import settings_of, validated
+from vqa.building import settings_of
 from vqa.cli.entry import CONFIG_DIR, plain_values
-from vqa.cli.train import train_settings
 from vqa.datamodules import CustomDataModule
-from vqa.models import SAN, VLM, Answer, Blind, Ensemble, Guess, MemVQA, Model, Recall
-from vqa.models.construction import read_keys
-from vqa.models.optimization import TrainingConfig
+from vqa.models import SAN, Answer, Blind, Guess, MemVQA, Model, Recall
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")  # Lightning's advice
 
@@ -56,17 +53,6 @@ def test_a_stock_trainer_fits_a_model_whose_checkpoint_answers(cls, data):
     right = [result.answer == item.answer for result, item in zip(asked, examples, strict=True)]
     (scores,) = pl.Trainer(**QUIET).test(cls.load_from_checkpoint("model.ckpt"), data, verbose=False)
     assert scores["test/accuracy"] == pytest.approx(100 * sum(right) / 21, abs=0.01)
-
-
-@pytest.mark.slow
-def test_a_stock_trainer_gives_the_commands_weights(data, shapes):
-    model = SAN.from_datamodule(
-        data, encoder={"embedding": 8, "filters": [4, 6, 6]}, attention={"hidden": 8}, seed=3
-    )
-    pl.Trainer(max_epochs=2, **QUIET).fit(model, data)
-    run = support.train("run", *shapes, "seed=3", "batch_size=16", "trainer.max_epochs=2")
-    stored = torch.load(run / "checkpoints" / "last.ckpt")["state_dict"]
-    torch.testing.assert_close(dict(model.state_dict()), dict(stored), rtol=0, atol=0)
 
 
 @pytest.mark.slow
@@ -109,26 +95,12 @@ def test_a_model_with_no_answer_table_trains_and_is_scored(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cls", [SAN, MemVQA, Recall, Ensemble, Blind, Guess, VLM])
-def test_a_class_has_the_defaults_of_its_config_files(cls):
-    settings = train_settings(composed(f"model={cls.__name__.lower()}", "data=cocoqa"))
-    parts, training = read_keys(cls, {})
-    assert training == validated(TrainingConfig, settings.training)
-    assert cls.default_backbone == settings.backbone["name"]
-    if cls is Blind:  # its file builds SAN, with a key for grids that it never sees
-        del parts["model"]
-    for group, keys in parts.items():
-        assert keys == {key: value for key, value in settings.parts[group].items() if key != "name"}
-    assert cls().has_weights == (cls not in (Guess, VLM))  # as at a prompt, with no data
-
-
-@pytest.mark.slow
 def test_each_data_set_has_a_data_module_with_the_same_keys():
     classes = {cls.name: cls for cls in datamodules.BaseDataModule.__subclasses__()}
     assert classes.keys() == {path.stem for path in CONFIG_DIR.glob("data/*.yaml")}
     for name in classes.keys() - {"custom"}:
         expected = plain_values(composed(f"data={name}"))["data"]
-        assert expected.items() <= settings_of(classes[name].dataset_class, name=name).items()
+        assert expected.items() <= settings_of(classes[name].dataset_class, name=name, metric=None).items()
 
 
 @pytest.mark.slow

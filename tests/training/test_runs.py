@@ -21,7 +21,7 @@ def test_the_top_3000_of_more_answers(shapes, tmp_path):
     run = train(tmp_path / "run", *shapes, *data, "model=memvqa", "answers=3000", "batch_size=500")
 
     model = Model.load_from_checkpoint(run / "checkpoints" / "best.ckpt")
-    assert model.head[-1].out_features == 3000 and len(model.vocabulary.answers) == 3200
+    assert model.network.head[-1].out_features == 3000 and len(model.vocabulary.answers) == 3200
     assert set(model.vocabulary.answers[:3000]) == {row[2] for row in common}
     assert "unheard" not in model.vocabulary.words
     assert torch.load(run / "checkpoints" / "last.ckpt")["global_step"] == 12  # the rare ones add no step
@@ -82,7 +82,7 @@ def test_without_validation_the_best_checkpoint_is_the_last(shapes, tmp_path):
     best, last = (
         Model.load_from_checkpoint(run / "checkpoints" / f"{name}.ckpt") for name in ("best", "last")
     )
-    assert metrics(run) == {} and len(best.memory.records) == 6
+    assert metrics(run) == {} and len(best.network.memory.records) == 6
     assert all(torch.equal(a, b) for a, b in zip(best.parameters(), last.parameters(), strict=True))
 
 
@@ -123,11 +123,13 @@ def test_init_from_matches_words_and_answers_by_text(shapes, tmp_path):
     old, new = (Model.load_from_checkpoint(run / "checkpoints" / "best.ckpt") for run in (first, second))
 
     def word(model, text):
-        return model.encoder.embedding.weight[model.vocabulary.word_index[text]]
+        return model.network.encoder.embedding.weight[model.vocabulary.word_index[text]]
 
     assert torch.equal(word(old, "colour"), word(new, "colour"))
-    assert torch.equal(old.head[1].weight[old.vocabulary.answer_index["red"]], new.head[1].weight[1])
-    assert torch.equal(old.attention.project.weight, new.attention.project.weight)
+    assert torch.equal(
+        old.network.head[1].weight[old.vocabulary.answer_index["red"]], new.network.head[1].weight[1]
+    )
+    assert torch.equal(old.network.attention.project.weight, new.network.attention.project.weight)
     log = (second / "train.log").read_text(encoding="utf-8")
     assert (
         "1 of 2 answers are new" in log

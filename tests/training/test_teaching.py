@@ -9,8 +9,7 @@ from tests.support import evaluate, predictions, table, train
 from vqa import Answerer, VQAError
 from vqa.cli import teach
 from vqa.models import exemplar
-from vqa.models.exemplar import ExemplarMemory
-from vqa.nn.parts import Examples
+from vqa.models.exemplar import Examples, ExemplarMemory
 
 QUESTION = "What colour is the box?"
 NOISE = np.random.default_rng(0).integers(0, 256, (30, 40, 3), dtype=np.uint8)

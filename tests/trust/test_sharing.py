@@ -72,7 +72,7 @@ def test_the_files_are_what_the_hubs_tools_expect(saved, run):
         "state.json",
     }
     assert len({path.stat().st_mode for path in saved.iterdir()}) == 1
-    assert "memory.keys" in safetensors.torch.load_file(saved / "model.safetensors")
+    assert "network.memory.keys" in safetensors.torch.load_file(saved / "model.safetensors")
     card = huggingface_hub.ModelCard.load(saved / "README.md")
     assert card.data.pipeline_tag == "visual-question-answering"
     assert f"{support.metrics(run)['val']['accuracy']:.2f}" in card.text

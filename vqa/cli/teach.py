@@ -23,6 +23,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = _parse(arguments)
     lessons = _read_lessons(options) if options.file else []
     check_output(options.out, options.checkpoint, options.file)
+
+    from vqa.checkpoint import refuse_other_file  # it imports torch, which --help must not
+
+    refuse_other_file(options.out)
     answerer = load_answerer(options)
     for answer in options.forget:  # first, so that one command can replace an answer's examples
         forgotten = answerer.forget(answer=answer)

@@ -62,7 +62,8 @@ class Assessor:
             task = "open_ended"  # choices that hold the truth can only make the same answer likelier
         if task not in self.calibrations:
             return Assessment(probability, abstained=risk is not None, warnings=[*warnings, NEW_FORM])
-        if self.taught_since and (answer.taught_share is None or answer.taught_share > NEGLIGIBLE_TEACHING):
+        is_negligible = answer.taught_share is not None and answer.taught_share <= NEGLIGIBLE_TEACHING
+        if self.taught_since and not (is_negligible or task in answer.untaught_probabilities):
             return Assessment(probability, abstained=risk is not None, warnings=[*warnings, TAUGHT_SINCE])
 
         calibration = self.calibrations[task]
@@ -72,11 +73,8 @@ class Assessor:
 
 
 def probability_to_calibrate(answer: Answer, task: Task) -> float:
-    """A negligible taught share is left out: near 1, a change of 2% is several logits."""
-    probability = answer.ranked(task)[0][1]
-    if answer.taught_share and answer.taught_share <= NEGLIGIBLE_TEACHING:
-        return answer.untaught_probabilities.get(task, probability)
-    return probability
+    """An answer that teaching has not changed keeps the probability that it had before."""
+    return answer.untaught_probabilities.get(task, answer.ranked(task)[0][1])
 
 
 def _plain(value: Any) -> Any:

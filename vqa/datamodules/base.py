@@ -1,7 +1,7 @@
 """The LightningDataModule behind every data set: it prepares a model's inputs, batches them and scores."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
@@ -26,6 +26,7 @@ from vqa.confidence.assessor import Assessor
 from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
 from vqa.data.opening import open_dataset, with_absolute_paths
+from vqa.data.tables.frames import with_frames_stored
 from vqa.datamodules.held_out import HeldOut
 from vqa.datamodules.loading import BatchLoader, Position, deliver
 from vqa.datamodules.scoring import score_answers
@@ -33,6 +34,7 @@ from vqa.devices import choose_device
 from vqa.errors import VQAError
 from vqa.evaluation.wording import Wordings
 from vqa.features.frozen import FrozenNetworks
+from vqa.recipes import default_settings
 from vqa.result import Answer
 from vqa.text import READING
 
@@ -69,7 +71,9 @@ class BaseDataModule(LightningDataModule):
     Args:
         data_dir: The data sets' folder; by default $VQA_DATA_DIR, or else `data`.
         backbone: A name, or the keys of `backbone.*`, as in {"name": "resnet18", "size": 128}.
-            None takes the model's.
+            None takes that of the model and the profile.
+        profile: `small_data` or `paper`; None takes the data set's.
+        batch_size: None takes that of the model's recipe.
         dataset: A `Dataset` subclass of your own, or settings with a `_target_`. Subclasses set theirs.
         trust: Whether those settings may name a class from outside this project.
         **keys: The data set's own, as in `train_on="train+val"`.
@@ -83,7 +87,8 @@ class BaseDataModule(LightningDataModule):
         data_dir: str | PathLike[str] | None = None,
         backbone: str | Mapping[str, Any] | None = None,
         *,
-        batch_size: int = 100,
+        profile: str | None = None,
+        batch_size: int | None = None,
         questions_per_image: int | None = None,
         text_model: str | PathLike[str] = TEXT_MODEL,
         cache_dir: str | PathLike[str] | None = None,
@@ -97,12 +102,14 @@ class BaseDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         loader_keys = {
-            "batch_size": batch_size,
+            "batch_size": 100 if batch_size is None else batch_size,
             "questions_per_image": questions_per_image,
             "workers": workers,
             "grids_on_device": grids_on_device,
         }
         self.loader_config = validated(LoaderConfig, loader_keys)
+        self.profile = profile
+        self._has_batch_size = batch_size is not None
         self.data_dir = Path(data_dir or os.environ.get("VQA_DATA_DIR", "data")).expanduser().absolute()
         cache_dir = cache_dir or os.environ.get("VQA_CACHE_DIR") or platformdirs.user_cache_dir("vqa")
         self.cache_dir = Path(cache_dir).expanduser()
@@ -111,12 +118,13 @@ class BaseDataModule(LightningDataModule):
         self.download = download
         self.skip_bad_images = skip_bad_images
 
+        keys = with_frames_stored(keys, self.cache_dir)
         if dataset is None:
             dataset = settings_of(self.dataset_class, name=self.name, **keys)
         elif isinstance(dataset, type):
             dataset = settings_of(dataset, name=dataset.__name__, **keys)
         self.settings = with_absolute_paths(dataset, trust)
-        self.dataset = open_dataset(self.settings, self.data_dir, trust, self.cache_dir)
+        self.dataset = open_dataset(self.settings, self.data_dir, trust, self.cache_dir, skip_bad_images)
 
         self.accelerator = "auto"  # where the frozen networks run, and on how many devices or on which
         self.devices: int | Sequence[int] = 1
@@ -131,6 +139,23 @@ class BaseDataModule(LightningDataModule):
         self.splits: dict[str, ParsedSplit] = {}
         self.collators: dict[str, Collator] = {}
         self._examples: dict[str, list[Example]] = {}
+
+    @property
+    def batch_size(self) -> int:
+        """Lightning's `Tuner.scale_batch_size` sets it."""
+        return self.loader_config.batch_size
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        self.loader_config.batch_size = size
+        self._has_batch_size = True
+        self.position.offset = 0
+
+    def take_batch_size_of(self, model: str | None) -> None:
+        """Takes that of this choice of `model=`, unless the module was given one."""
+        if not self._has_batch_size:
+            recipe = default_settings(self.settings.get("name"), model, self.profile)
+            self.loader_config.batch_size = recipe["batch_size"]
 
     # Preparing
 
@@ -259,7 +284,7 @@ class BaseDataModule(LightningDataModule):
     # Lightning's hooks
 
     def setup(self, stage: str) -> None:
-        """Any model may come: one that this module has not served yet gets its own inputs."""
+        """Prepares the stage's splits, and rebuilds the inputs if the model has changed."""
         if self.trainer is None:
             return
         model: Any = self.trainer.lightning_module
@@ -283,7 +308,7 @@ class BaseDataModule(LightningDataModule):
         if "train" not in self.collators:
             raise VQAError("The batches depend on the model: make it first, as in SAN.from_datamodule(data).")
         sampler = self._sampler("train", self.training_rows, self._per_image, self._seed)
-        return self._loader("train", sampler, self.position)
+        return self._loader("train", sampler, position=self.position)
 
     def val_dataloader(self) -> BatchLoader | list[BatchLoader]:
         return self.in_order(self.validation_split) if self.validation_split in self.collators else []
@@ -306,10 +331,10 @@ class BaseDataModule(LightningDataModule):
     def device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
-    def in_order(self, split: str) -> BatchLoader:
-        """This rank's share of every answerable question."""
+    def in_order(self, split: str, finish: Callable[[Batch], Batch] | None = None) -> BatchLoader:
+        """This rank's share of every answerable question. Each batch goes through `finish`."""
         rows = np.flatnonzero(self.collators[split].is_answerable)
-        return self._loader(split, self._sampler(split, rows))
+        return self._loader(split, self._sampler(split, rows), finish=finish)
 
     def batch(self, split: str, rows: np.ndarray, device: torch.device) -> Batch:
         """These questions of a prepared split."""
@@ -349,11 +374,9 @@ class BaseDataModule(LightningDataModule):
             left_out_trained=overlap.left_out if overlap else 0,
         )
 
-    def _loader(
-        self, split: str, sampler: GroupedBatchSampler, position: Position | None = None
-    ) -> BatchLoader:
+    def _loader(self, split: str, sampler: GroupedBatchSampler, **keys: Any) -> BatchLoader:
         self.place(self.device)
-        return BatchLoader(self.collators[split], sampler, self.device, self.loader_config.workers, position)
+        return BatchLoader(self.collators[split], sampler, self.device, self.loader_config.workers, **keys)
 
     def _sampler(
         self, split: str, rows: np.ndarray, per_image: int | None = None, seed: int | None = None

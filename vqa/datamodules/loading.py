@@ -41,11 +41,13 @@ class BatchLoader:
         device: torch.device,
         threads: int | None,
         position: Position | None = None,
+        finish: Callable[[Batch], Batch] | None = None,
     ) -> None:
         self.collator = collator
         self.device = device
         self.position = position
         self._sampler = sampler
+        self._finish = finish
         if threads is None and device.type == "cuda":
             streams = any(item.streams for item in collator.inputs.values())
             threads = min(MOST_THREADS, cores_per_rank()) if streams else 1
@@ -65,7 +67,8 @@ class BatchLoader:
         for batch in ThreadedLoader(self, self._sampler, self.threads):
             if self.position:
                 self.position.advance(len(self))
-            yield deliver(batch, self.collator.inputs, self.device)
+            batch = deliver(batch, self.collator.inputs, self.device)
+            yield self._finish(batch) if self._finish else batch
 
 
 def deliver(batch: Batch, inputs: Mapping[str, Input], device: torch.device) -> Batch:

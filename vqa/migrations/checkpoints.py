@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from vqa.migrations.networks import upgrade_network
 from vqa.migrations.tables import upgrade_data
 from vqa.migrations.text import keep_first_reading
 from vqa.migrations.thresholds import upgrade_thresholds
@@ -55,6 +56,7 @@ def _from_format_1(contents: dict[str, Any]) -> None:
 def _from_format_2(contents: dict[str, Any]) -> None:
     """Format 3 records the images that the model was trained on."""
     contents["vqa"]["trained_images"] = None
+    upgrade_network(contents)
     keep_first_reading(contents["vqa"])
     upgrade_thresholds(contents)
     upgrade_data(contents["vqa"].get("data"))

@@ -4,13 +4,14 @@ from vqa.batching.batch import Batch
 from vqa.batching.inputs import GridInput, Input, PictureInput, PixelInput
 from vqa.checkpoint import ModelConfig
 from vqa.models.base import Model
-from vqa.models.classifier import Classifier, ModelOutput
+from vqa.models.classifier import Classifier
 from vqa.models.ensemble import Ensemble
 from vqa.models.guess import Guess
 from vqa.models.memvqa import MemVQA
 from vqa.models.recall import Recall
 from vqa.models.san import SAN, Blind
 from vqa.models.vlm import VLM
+from vqa.nn.parts import ModelOutput
 from vqa.result import Answer
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""A memory for rare answers: it asks how typical a question and its picture are of each answer's examples.
+"""A memory for rare answers: it asks how typical a question and its image are of each answer's examples.
 
 With s_n the cosine between the question's key and training example n's, N_a the number of examples of
 answer a, and p the classifier's probabilities:
@@ -19,15 +19,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vqa.errors import VQAError
-from vqa.models.exemplar import FEATURE_WIDTH, SEARCH_CHUNK, ExemplarMemory
+from vqa.models.exemplar import FEATURE_WIDTH, SEARCH_CHUNK, Examples, ExemplarMemory
 from vqa.nn.layers import whitening
-from vqa.nn.parts import Examples
 
 LOWEST_TEMPERATURE = 0.025  # below it, exp(-2 / temperature) underflows in float32
 
 
 class BalancedMemory(ExemplarMemory):
-    """A key joins the text model's mean word state and the picture's mean region, each partly whitened.
+    """A key joins the text model's mean word state and the image's mean region, each partly whitened.
 
     Args:
         temperature: Of the kernel over the cosines.

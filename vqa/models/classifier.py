@@ -1,8 +1,8 @@
 """A model that chooses from a table of answers. Shapes are named in vqa/nn/parts.py."""
 
 import hashlib
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,60 +11,86 @@ from torch import Tensor
 
 from vqa.batching.batch import Batch, Choices
 from vqa.batching.collation import Collator
-from vqa.checkpoint import ModelConfig
+from vqa.batching.inputs import GridInput, Input, PictureIdInput, WordStateInput
+from vqa.building import find_class
+from vqa.checkpoint import ModelConfig, Parts
 from vqa.models.base import Model
-from vqa.nn.parts import Attended, Encoded, Regions, Votes
+from vqa.models.exemplar import ExemplarMemory, Votes
+from vqa.models.retrieval import Retrieval
+from vqa.nn.parts import Attention, Encoder, Memory, ModelOutput, Network, Questions
 from vqa.result import Answer
-from vqa.text import tokenize
 
 TIE = 2e-4  # relative; candidates that are this close may agree in their first five digits
-
-
-@dataclass
-class ModelOutput:
-    """One forward pass. Only `logits` is needed; `attended` and `regions` give the attention figures."""
-
-    logits: Tensor  # [Q, classes]
-    attended: Attended | None = None
-    regions: Regions | None = None
-    question: Encoded | None = None
-    query: Tensor | None = None  # [Q, D] what a memory is asked
-    features: Tensor | None = None  # [Q, D + the memory's width] what the head is given
-    member_logits: Tensor | None = None  # [Q, members, classes] of an ensemble; `logits` is their mean
 
 
 @dataclass
 class Probabilities:
     output: ModelOutput
     answers: Tensor  # [Q, the whole answer table]
-    choices: Tensor | None = None  # [Q, candidates]
     votes: Votes | None = None
+    choices: Tensor | None = None  # [Q, candidates]
 
 
 class Classifier(Model):
-    """A subclass implements `forward(batch) -> ModelOutput`, with a logit for each of `vocabulary.classes`.
+    """A subclass gives a logit for each of `vocabulary.classes`: it overrides `forward`, or calls `attach`.
 
     It is trained by cross-entropy, -sum_a y_a log softmax(logits)_a, where y holds the targets' shares.
     It answers with softmax(logits - prior_penalty * log(how often training saw each answer)).
     """
 
+    network: Network  # if it `has_parts`
     log_counts: Tensor
     reads_any_word = False  # true with a pretrained encoder
 
     def __init__(self, config: ModelConfig | None = None, prior_penalty: float = 0.0) -> None:
         super().__init__(config)
         self.prior_penalty = float(prior_penalty)
+        self.possible_answers = self.vocabulary.answers[: self.vocabulary.classes]
         counts = torch.tensor(self.vocabulary.counts[: self.vocabulary.classes], device="cpu")
         self.register_buffer("log_counts", counts.log(), persistent=False)
+        self._unwritten: list[tuple[Tensor, Batch]] = []  # this step's queries, for the memory
+
+    def attach(self, network: Network, retrieval: type[Retrieval] = Retrieval) -> None:
+        """Makes `network` the forward pass, wrapped in `retrieval` if its memory stores examples."""
+        self.network = network
+        self.reads_any_word = network.encoder.needs_text_model
+        if isinstance(network.memory, ExemplarMemory):
+            self.retrieval = retrieval(self, network.memory)
+
+    @classmethod
+    def inputs(cls, parts: Parts) -> list[Input]:
+        if not cls.has_parts:
+            return []
+        attention = find_class("attention", parts["attention"], Attention, trust=True)
+        encoder = find_class("encoder", parts["encoder"], Encoder, trust=True)
+        memory = find_class("memory", parts["memory"], Memory, trust=True)
+        store = memory if issubclass(memory, ExemplarMemory) else None
+        is_needed = {
+            GridInput: attention.needs_image,
+            WordStateInput: encoder.needs_text_model or (store and store.has_frozen_keys),
+            PictureIdInput: store,
+        }
+        return [item() for item, needed in is_needed.items() if needed]
 
     def forward(self, batch: Batch) -> ModelOutput:
-        raise NotImplementedError
+        return self.network(self.questions(batch), batch.inputs.get("grids"), batch.image_ids)
+
+    def questions(self, batch: Batch) -> Questions:
+        inputs = batch.inputs
+        return replace(
+            batch.questions, states=inputs.get("word_states"), captions=inputs.get("word_captions")
+        )
+
+    # Training
 
     def trainable(self, train: Collator) -> np.ndarray:
         return train.has_target()
 
     def loss(self, batch: Batch) -> Tensor:
-        return self.output_loss(batch, self(batch))
+        output = self(batch)
+        if self.training and self.has_parts and self.network.memory.width:
+            self._unwritten.append((output.query.detach(), batch))
+        return self.output_loss(batch, output)
 
     def output_loss(self, batch: Batch, output: ModelOutput) -> Tensor:
         log_probabilities = output.logits.log_softmax(-1)
@@ -74,25 +100,51 @@ class Classifier(Model):
             losses = (1 - smoothing) * losses + smoothing * uniform
         return losses
 
-    @property
-    def possible_answers(self) -> Collection[str]:
-        return self.vocabulary.answers[: self.vocabulary.classes]
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self._unwritten = []
+        if self.retrieval:
+            self.retrieval.start_training()
+        # Not in `__init__`, because a compiled module cannot be sent to a spawned rank.
+        if self.training_config.compile and self.has_parts:
+            self.network.attention.compile(dynamic=True)
+
+    def after_backward(self) -> None:
+        """Writes the step's examples of all ranks, so that every rank's memory stays the same."""
+        pieces = []
+        for query, batch in self._unwritten:
+            written = [query, batch.labels, batch.image_ids]
+            if self.trainer.world_size > 1:
+                written = [self.trainer.strategy.all_gather(tensor).flatten(0, 1) for tensor in written]
+                written = [tensor[: batch.slice.total] for tensor in written]
+            pieces.append(written)
+        self._unwritten = []
+        if pieces:
+            self.network.memory.write(*(torch.cat(column) for column in zip(*pieces, strict=True)))
+
+    def before_scoring(self, train: Iterable[Batch]) -> None:
+        if self.retrieval:
+            self.retrieval.refresh(train)
+
+    # Answering
 
     def predict(self, batch: Batch, output: ModelOutput | None = None) -> Probabilities:
         """Probabilities for the answers and the choices. `output` saves the forward pass."""
-        return self._with_choices(batch, self.answer_probabilities(batch, output or self(batch)))
+        output = output or self(batch)
+        answers = self.softmax(output.logits)
+        votes = self.retrieval.vote(batch, output, answers) if self.retrieval else None
+        return self.with_choices(
+            batch, Probabilities(output, votes.probabilities if votes else answers, votes)
+        )
 
-    def _with_choices(self, batch: Batch, found: Probabilities) -> Probabilities:
+    def with_choices(self, batch: Batch, found: Probabilities) -> Probabilities:
         if batch.choices is not None:
             scores = self.choice_scores(batch, batch.choices, found)
             found.choices = F.normalize(scores * batch.choices.mask, p=1, dim=-1, eps=1e-36)
         return found
 
-    def answer_probabilities(self, batch: Batch, output: ModelOutput) -> Probabilities:
-        return Probabilities(output, self.softmax(output.logits))
-
     def softmax(self, logits: Tensor) -> Tensor:
-        """Over the whole answer table, in which only the classes get any."""
+        """[Q, classes] -> [Q, answer table], with 0 for the answers that are no class."""
         probabilities = (logits - self.prior_penalty * self.log_counts).softmax(-1)
         return F.pad(probabilities, (0, len(self.vocabulary.answers) - self.vocabulary.classes))
 
@@ -114,41 +166,15 @@ class Classifier(Model):
             rankings = rank_choices(batch.texts, batch.choices.texts, found.choices.cpu().numpy(), top)
             for answer, ranking in zip(answers, rankings, strict=True):
                 answer.choices = ranking
-        if (shares := self.taught_shares(found)) is not None:
-            self._add_teaching(answers, shares, batch, found)
+        if self.retrieval:
+            self.retrieval.annotate(answers, batch, found, explain)
         if explain:
             for row, answer in enumerate(answers):
-                self.add_explanation(answer, batch, found, row)
+                self._add_explanation(answer, batch, found, row)
         return answers
 
-    def taught_shares(self, found: Probabilities) -> list[float] | None:
-        """Each question's `Answer.taught_share`, for a subclass that can be taught."""
-        return None
-
-    def without_teaching(self, found: Probabilities) -> Probabilities:
-        """What `answer_probabilities` would have given if nothing had been taught."""
-        return found
-
-    def _add_teaching(
-        self, answers: list[Answer], shares: list[float], batch: Batch, found: Probabilities
-    ) -> None:
-        for answer, share in zip(answers, shares, strict=True):
-            answer.taught_share = share
-        if not any(shares):
-            return
-        untaught = self._with_choices(batch, self.without_teaching(found))
-        by_task = {
-            "open_ended": (found.answers, untaught.answers),
-            "multiple_choice": (found.choices, untaught.choices),
-        }
-        for task, (now, before) in by_task.items():
-            if now is not None and before is not None:
-                of_the_best = before.gather(1, now.argmax(1, keepdim=True))[:, 0]
-                for answer, probability in zip(answers, of_the_best.tolist(), strict=True):
-                    answer.untaught_probabilities[task] = probability
-
-    def add_explanation(self, answer: Answer, batch: Batch, found: Probabilities, row: int) -> None:
-        words = tokenize(batch.texts[row]) or ["?"]
+    def _add_explanation(self, answer: Answer, batch: Batch, found: Probabilities, row: int) -> None:
+        words = self.vocabulary.tokenize(batch.texts[row]) or ["?"]
         if not self.reads_any_word:
             known = self.vocabulary.word_index
             answer.unknown_words = [word for word in dict.fromkeys(words) if word not in known]

@@ -8,27 +8,26 @@ Shapes: as in recall.py, and M members.
 
 import copy
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from vqa.batching.batch import Batch
 from vqa.batching.collation import Collator
 from vqa.batching.inputs import Input, WordCaptionInput
+from vqa.building import find_class
 from vqa.checkpoint import ModelConfig, Parts
 from vqa.errors import VQAError
-from vqa.models.balanced import BalancedMemory
-from vqa.models.classifier import ModelOutput
+from vqa.models.construction import build_encoder_and_attention
 from vqa.models.recall import POSITION_WIDTH, Recall, position_codes
-from vqa.nn.parts import Encoded, Regions, masked_softmax
+from vqa.nn.parts import Attention, Encoded, Regions, masked_softmax
 
 PHRASES = 2  # things that a question names, as in "is the liver larger than the spleen?"
 SHARPNESS = 2.0  # of the softmax that finds where a phrase matches best
 
 
 class WordGrounding(nn.Module):
-    """Tells the question vector whether, and where, the picture shows what the question names.
+    """Tells the question vector whether, and where, the image shows what the question names.
 
     A phrase is a learned mean of the words' caption embeddings. Its match with each region comes from the
     frozen networks alone, so it also works for a word that training never saw.
@@ -44,7 +43,7 @@ class WordGrounding(nn.Module):
         matches = regions.dot(weights @ captions, regions.values)  # [Q, PHRASES, R]
         where = regions.softmax(SHARPNESS * matches)
         everywhere = regions.softmax(torch.zeros_like(matches))
-        positions = position_codes(regions, self.merge.weight).expand(len(regions.values), -1, -1)
+        positions = position_codes(regions, self.merge.weight).expand(regions.values.shape[0], -1, -1)
         found = [
             (everywhere * matches).sum(-1, keepdim=True),
             (everywhere * matches.relu()).sum(-1, keepdim=True),
@@ -58,13 +57,12 @@ class Ensemble(Recall):
     """
     Args:
         members: M.
-        word_grounding: Whether the question's words are compared with the regions. It needs `grounding`.
+        word_grounding: Whether the question's words are compared with the regions. It needs `grounding`,
+            and an attention that reads the question vector.
         The others: As for `Recall`.
     """
 
-    default_parts: ClassVar = Recall.default_parts | {"memory": BalancedMemory}
-
-    word_centre: Tensor
+    recipe = "ensemble"
 
     def __init__(
         self,
@@ -79,49 +77,32 @@ class Ensemble(Recall):
         prior_penalty: float = 0.0,
     ) -> None:
         super().__init__(config, hidden, dropout, grounding, taught_bonus, normalize, prior_penalty)
-        if self.memory.width:
+        network = self.network
+        if network.memory.width:
             raise VQAError("model=ensemble takes memory=balanced, exemplar or none, and no slots.")
-        self.others = nn.ModuleList(self._another_member() for _ in range(members - 1))
-        grounded = members if word_grounding and self.is_grounded else 0
-        widths = (self.encoder.word_width, self.encoder.width)
-        self.word_groundings = nn.ModuleList(WordGrounding(*widths) for _ in range(grounded))
-        self.register_buffer("word_centre", torch.zeros(self.config.channels))
+        network.others.extend(self._another_member() for _ in range(members - 1))
+        if word_grounding and network.is_grounded and network.attention.needs_question_vector:
+            widths = (network.encoder.word_width, network.encoder.width)
+            network.word_groundings.extend(WordGrounding(*widths) for _ in range(members))
+        network.register_buffer("word_centre", torch.zeros(self.config.channels))
 
     def _another_member(self) -> nn.ModuleDict:
-        layers = nn.ModuleDict(copy.deepcopy({"fuse": self.fuse, "head": self.head}))
+        layers = nn.ModuleDict(copy.deepcopy({"fuse": self.network.fuse, "head": self.network.head}))
         for layer in layers.modules():
             if isinstance(layer, nn.Linear):
                 layer.reset_parameters()
-        layers["gates"] = copy.deepcopy(self.gates)  # they start at zero
-        layers["encoder"], layers["attention"] = self.build_encoder_and_attention()
+        layers["gates"] = copy.deepcopy(self.network.gates)  # they start at zero
+        layers["encoder"], layers["attention"] = build_encoder_and_attention(self.config)
         return layers
-
-    @property
-    def members(self) -> list[Any]:
-        return [self, *self.others]
 
     @classmethod
     def inputs(cls, parts: Parts) -> list[Input]:
         wanted = all(parts["model"].get(key, True) for key in ("grounding", "word_grounding"))
-        return [*super().inputs(parts), WordCaptionInput(wanted)]
+        is_read = find_class("attention", parts["attention"], Attention, trust=True).needs_question_vector
+        return [*super().inputs(parts), WordCaptionInput(wanted and is_read)]
 
     def initialize(self, train: Collator) -> None:
         super().initialize(train)
-        if self.word_groundings:
+        if self.network.word_groundings:
             inputs: Any = train.inputs
-            self.word_centre = inputs["word_captions"].mean(train.name).to(self.word_centre)
-
-    def encode_question(self, member: int, batch: Batch, regions: Regions | None) -> Encoded:
-        question = super().encode_question(member, batch, regions)
-        if not self.word_groundings or regions is None:
-            return question
-        captions = (batch.inputs["word_captions"] - self.word_centre) * self.match_scale  # [Q, T, C]
-        return self.word_groundings[member](question, captions, regions)
-
-    def output_loss(self, batch: Batch, output: ModelOutput) -> Tensor:
-        assert output.member_logits is not None
-        losses = [
-            super(Ensemble, self).output_loss(batch, replace(output, logits=logits))
-            for logits in output.member_logits.unbind(1)
-        ]
-        return torch.stack(losses).mean(0)
+            self.network.get_buffer("word_centre").copy_(inputs["word_captions"].mean(train.name))

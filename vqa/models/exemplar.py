@@ -12,8 +12,8 @@ than all of training, and for little elsewhere; in the softmax it would be one a
 Shapes: Q questions, N stored examples, A answers in the table, K neighbours.
 """
 
-import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
@@ -22,32 +22,47 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vqa.errors import VQAError
-from vqa.nn.growing import let_buffers_grow
-from vqa.nn.parts import LESSON_VOTE, Examples, Memory, Votes
-from vqa.result import Evidence
-from vqa.text import tokenize
+from vqa.nn.layers import let_buffers_grow
+from vqa.nn.parts import Memory
 
 SEARCH_CHUNK = 32_768  # stored keys compared at a time, which bounds the search's memory
 FEATURE_WIDTH = 256  # wider features are projected down to this
 ROUNDING = 1e-3  # cosine distances below this are float16's error
-WITHHELD = "(withheld)"
+EXACT_MATCH_WEIGHT = 1e9  # of a taught example on its own image and question, where it must win
+
+
+@dataclass
+class Examples:
+    features: Tensor  # [N, D] from `ExemplarMemory.encode`
+    answers: Tensor  # [N] ids in the answer table
+    image_ids: Tensor  # [N]
+    records: list[tuple[str, str]]  # each one's image name and question, to show as evidence
+
+
+@dataclass
+class Votes:
+    probabilities: Tensor  # [Q, A] the result
+    untaught: Tensor  # [Q, A] the result without the taught examples' votes
+    taught: Tensor  # [Q, A] those votes, beside a total of 1 for all else
+    neighbours: Tensor  # [Q, K] positions in the store, nearest first
+    similarities: Tensor  # [Q, K]; -inf where there were too few to choose from
 
 
 class ExemplarMemory(Memory):
     """A key joins three features: the model's query, the question, and the grid where the model looked.
 
-    Training examples come first in the store and taught ones after them.
+    Training examples come first in the store and taught ones after them. retrieval.py fills it and asks it.
 
     Args:
         neighbours: K, how many training examples vote.
         temperature: Of the softmax over their cosines.
         weight: The votes' share beside the classifier's.
-        cue_weights: The weights of the query, the question and the picture in a key's cosine.
+        cue_weights: The weights of the query, the question and the image in a key's cosine.
         taught_weight: A taught example's vote, if it is as near as the nearest training example.
         taught_sharpness: That vote grows with this power of how much nearer it is.
     """
 
-    stores_examples = True
+    has_frozen_keys = False  # true if `encode` takes the frozen networks' mean word and mean region instead
     keys: Tensor  # [N, the features' widths together] float16
     answers: Tensor  # [N]
     image_ids: Tensor  # [N]
@@ -117,52 +132,21 @@ class ExemplarMemory(Memory):
         device = self.keys.device
         chunks = examples.features.split(SEARCH_CHUNK)
         total = torch.stack([chunk.float().sum(0) for chunk in chunks]).sum(0)
-        self.centre = (total / len(examples.features)).to(device)
+        self.centre = (total / len(examples.features)).to(self.centre)
         self.keys = torch.cat([self._keys(chunk.to(device)).half() for chunk in chunks])
         self.answers = examples.answers.to(device)
         self.image_ids = examples.image_ids.to(device)
         self.records = examples.records
         self.trained = len(examples.records)
 
-    def teach(self, examples: Examples) -> int:
-        if not self.trained:
-            raise VQAError("This checkpoint is from before the first epoch's end, so its memory is empty.")
-        earlier = len(self.records) - self.trained
+    def append(self, examples: Examples) -> None:
+        """Adds taught examples."""
         self.keys = torch.cat([self.keys, self._keys(examples.features).half()])
         self.answers = torch.cat([self.answers, examples.answers])
         self.image_ids = torch.cat([self.image_ids, examples.image_ids])
         self.records = self.records + examples.records
 
-        lessons = [(image_id, _wording(question)) for image_id, _, question in self._taught()]
-        latest = {lesson: place for place, lesson in enumerate(lessons)}
-        stays = [latest[lesson] == place for place, lesson in enumerate(lessons)]
-        self._keep_taught(stays)
-        return sum(stays[earlier:])
-
-    def forget(self, answer: int | None, question: str | None, image: int | str | None) -> int:
-        words = None if question is None else _wording(question)
-        answers = self.answers[self.trained :].tolist()
-        matches = [
-            answer in (None, taught_answer)
-            and image in (None, image_id, name)
-            and words in (None, _wording(taught_question))
-            for taught_answer, (image_id, name, taught_question) in zip(answers, self._taught(), strict=True)
-        ]
-        self._keep_taught([not matched for matched in matches])
-        return sum(matches)
-
-    def taught_answers(self) -> set[int]:
-        return set(self.answers[self.trained :].tolist())
-
-    def renumber_answers(self, new_ids: Tensor) -> None:
-        self.answers = new_ids[self.answers]
-
-    def _taught(self) -> list[tuple[int, str, str]]:
-        """Each taught example's picture, by id and by name, and its question."""
-        pairs = zip(self.image_ids[self.trained :].tolist(), self.records[self.trained :], strict=True)
-        return [(image_id, *record) for image_id, record in pairs]
-
-    def _keep_taught(self, stays: list[bool]) -> None:
+    def keep_taught(self, stays: list[bool]) -> None:
         kept = [True] * self.trained + stays
         mask = torch.tensor(kept, dtype=torch.bool, device=self.keys.device)
         self.records = list(compress(self.records, kept))
@@ -170,11 +154,13 @@ class ExemplarMemory(Memory):
         self.answers = self.answers[mask]
         self.image_ids = self.image_ids[mask]
 
+    @property
+    def taught_answers(self) -> Tensor:
+        return self.answers[self.trained :]
+
     # Reading
 
-    def vote(self, features: Tensor, image_ids: Tensor, probabilities: Tensor) -> Votes | None:
-        if not self.records:
-            return None
+    def vote(self, features: Tensor, image_ids: Tensor, probabilities: Tensor) -> Votes:
         queries = self._keys(features)
         similarities, neighbours = self._search(queries, image_ids)
         mixed = self._mix(probabilities, queries, image_ids, (similarities, neighbours))
@@ -183,11 +169,12 @@ class ExemplarMemory(Memory):
         if self.trained < len(self.records):
             cosines = queries @ self.keys[self.trained :].to(queries.dtype).T  # [Q, taught]
             strengths = self._taught_strengths(cosines, similarities[:, :1], image_ids)
-            taught_votes.index_add_(1, self.answers[self.trained :], strengths.to(mixed.dtype))
+            taught_votes.index_add_(1, self.taught_answers, strengths.to(mixed.dtype))
             cosines, nearest = cosines.topk(min(self.neighbours, cosines.shape[1]))
             similarities, order = torch.cat([similarities, cosines], 1).sort(descending=True)
             neighbours = torch.cat([neighbours, nearest + self.trained], 1).gather(1, order)
-        return Votes(F.normalize(mixed + taught_votes, p=1, dim=-1), taught_votes, neighbours, similarities)
+        result = F.normalize(mixed + taught_votes, p=1, dim=-1)
+        return Votes(result, mixed, taught_votes, neighbours, similarities)
 
     def _mix(
         self, probabilities: Tensor, queries: Tensor, image_ids: Tensor, nearest: tuple[Tensor, Tensor]
@@ -201,12 +188,11 @@ class ExemplarMemory(Memory):
     def _taught_strengths(self, cosines: Tensor, nearest_trained: Tensor, image_ids: Tensor) -> Tensor:
         ratio = (1 - nearest_trained).clamp(ROUNDING, 2) / (1 - cosines).clamp(min=ROUNDING)
         strengths = (self.taught_weight * ratio**self.taught_sharpness).clamp(max=1e3)
-        # The very question that was taught, on the very picture, always gets the taught answer.
-        is_the_lesson = (cosines > 1 - ROUNDING) & (image_ids[:, None] == self.image_ids[self.trained :])
-        return torch.where(is_the_lesson, LESSON_VOTE, strengths)
+        is_exact = (cosines > 1 - ROUNDING) & (image_ids[:, None] == self.image_ids[self.trained :])
+        return torch.where(is_exact, EXACT_MATCH_WEIGHT, strengths)
 
     def _search(self, queries: Tensor, image_ids: Tensor) -> tuple[Tensor, Tensor]:
-        """The cosines and places [Q, K] of the nearest training examples that are about other pictures."""
+        """The cosines and places [Q, K] of the nearest training examples that are about other images."""
         best = []
         places = []
         for chunk, cosines in self._cosines(queries, image_ids):
@@ -218,21 +204,11 @@ class ExemplarMemory(Memory):
         return found.values, torch.cat(places, 1).gather(1, found.indices)
 
     def _cosines(self, queries: Tensor, image_ids: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        """With each chunk of the training examples; -inf for those of the question's own picture."""
+        """With each chunk of the training examples; -inf for those of the question's own image."""
         for start in range(0, self.trained, SEARCH_CHUNK):
             chunk = slice(start, min(start + SEARCH_CHUNK, self.trained))
             cosines = queries @ self.keys[chunk].to(queries.dtype).T
             yield chunk, cosines.masked_fill_(image_ids[:, None] == self.image_ids[chunk], -torch.inf)
-
-    def evidence(self, votes: Votes, row: int, answers: Sequence[str]) -> list[Evidence]:
-        is_found = votes.similarities[row].isfinite()
-        places = votes.neighbours[row][is_found]
-        columns = (places, self.answers[places], votes.similarities[row][is_found])
-        evidence = []
-        for place, answer, similarity in zip(*(column.tolist() for column in columns), strict=True):
-            image, question = self.records[place]
-            evidence.append(Evidence(image, question, answers[answer], similarity, place >= self.trained))
-        return evidence
 
     def statistics(self) -> dict[str, Tensor]:
         return {"examples": torch.tensor(float(len(self.records)))}
@@ -247,13 +223,8 @@ class ExemplarMemory(Memory):
         self.trained = state["trained"]
         self.feature_widths = state["cue_widths"]
 
-    def extra_state_without_text(self) -> dict[str, Any] | None:
-        if all(name == WITHHELD for name, _ in self.records):
-            return None
-        taught = [(WITHHELD, _wording(question)) for _, _, question in self._taught()]
-        return self.get_extra_state() | {"records": [(WITHHELD, WITHHELD)] * self.trained + taught}
-
     def check_state(self, answers: int) -> None:
+        """Raises a `ValueError` if a loaded state contradicts itself, or a table of so many answers."""
         count = len(self.records)
         fits = self.keys.shape == (count, self._key_width) and len(self.centre) == sum(self.feature_widths)
         if not len(self.keys) == len(self.answers) == len(self.image_ids) == count >= self.trained:
@@ -262,10 +233,3 @@ class ExemplarMemory(Memory):
             raise ValueError("the memory's keys do not fit its settings")
         if count and not 0 <= self.answers.min() <= self.answers.max() < answers:
             raise ValueError("the memory holds answers that the answer table lacks")
-
-
-def _wording(question: str) -> str:
-    """A digest of a question's words, by which a lesson is replaced or forgotten even without its text."""
-    if question.startswith(WITHHELD):
-        return question
-    return f"{WITHHELD} {hashlib.blake2b(repr(tokenize(question)).encode(), digest_size=8).hexdigest()}"

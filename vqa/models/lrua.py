@@ -17,10 +17,11 @@ Shapes: Q questions, S slots, D the width of a query and of a slot.
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vqa.errors import VQAError
-from vqa.nn.layers import SlotMemory, unit_length
+from vqa.nn.layers import SlotMemory
 
 NO_IMAGE = -1  # image ids are never negative
 
@@ -35,7 +36,7 @@ class LRUAMemory(SlotMemory):
 
     slots_gate_closed: Tensor  # [S, D]
     slots_gate_open: Tensor  # [S, D]
-    slot_image_ids: Tensor  # [S] the picture that each was last filled from
+    slot_image_ids: Tensor  # [S] the image that each slot was last filled from
     read_entropy: Tensor
 
     def __init__(
@@ -77,9 +78,9 @@ class LRUAMemory(SlotMemory):
         self.read_entropy = torch.special.entr(weights).sum() / len(queries)
 
     def _read_weights(self, queries: Tensor, image_ids: Tensor, slots: Tensor) -> Tensor:
-        keys = unit_length(queries) * self.log_sharpness.exp()
-        logits = keys @ unit_length(slots).T  # [Q, S]
-        if self.training:  # a new picture will find no slot of its own, so training must not lean on one
+        keys = F.normalize(queries, dim=-1) * self.log_sharpness.exp()
+        logits = keys @ F.normalize(slots, dim=-1).T  # [Q, S]
+        if self.training:  # mask the slots written from the same image: a new image will have none
             logits = logits.masked_fill(image_ids[:, None] == self.slot_image_ids, -1e4)
         return logits.softmax(-1)
 

@@ -2,8 +2,8 @@
 
 https://arxiv.org/abs/1707.04968
 
-The blocks follow Section 3 of the paper's first version, with its numbers for the equations. The default
-sizes and rates are those of its Section 4.1. docs/models.md lists where this departs from the paper.
+The blocks follow Section 3 of the paper's first version, with its numbers for the equations. The sizes
+and rates of `profile=paper` are those of its Section 4.1. docs/models.md lists every departure from it.
 
 As printed, Eq. 12-18 take the training examples one after another. That is `memory=literal`, and it is what
 this file shows. The default works on batches: Eq. 12 takes one step from a learned state, and `LRUAMemory`
@@ -15,30 +15,30 @@ Shapes: Q questions, T words, E the embedding's width, I images, R regions (the 
 D the width of a word's or a region's features, K the attention's width, H the controller's, S slots.
 """
 
-from typing import ClassVar
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vqa.batching.batch import Batch
 from vqa.checkpoint import ModelConfig
 from vqa.errors import VQAError
-from vqa.models.attention_classifier import AttentionClassifier
-from vqa.models.classifier import ModelOutput
-from vqa.models.lrua import LRUAMemory
-from vqa.models.optimization import OptimConfig, TrainingConfig
-from vqa.nn.layers import SlotMemory, WordEmbedding, reversed_order, take_words
+from vqa.models.classifier import Classifier
+from vqa.models.construction import build_encoder_and_attention, build_memory
+from vqa.nn.layers import SlotMemory, WordEmbedding
 from vqa.nn.lstm import WordLSTM
 from vqa.nn.parts import (
     Attended,
     Attention,
     Encoded,
     Encoder,
+    Memory,
+    ModelOutput,
+    Network,
     Questions,
     Regions,
     masked_mean,
     masked_softmax,
+    reversed_order,
+    take_words,
 )
 from vqa.nn.projection import ProjectedRegions
 
@@ -170,7 +170,7 @@ class Controller(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.sequential and self.training:
             return self._along_the_examples(x)
-        h, c = self.state[:, None].expand(-1, len(x), -1).unbind()
+        h, c = self.state[:, None].expand(-1, x.shape[0], -1).unbind()
         return self.cell(x, (h, c))[0]
 
     def _along_the_examples(self, x: Tensor) -> Tensor:
@@ -241,11 +241,47 @@ class LiteralMemory(SlotMemory):
         return {**super().statistics(), "read_entropy": torch.special.entr(self.last_read).sum()}
 
 
-class MemVQA(AttentionClassifier):
-    """The whole network, with Section 3.4's classifier.
+class MemVQANetwork(Network):
+    """The whole network, with Section 3.4's classifier."""
 
-    It is trained by Eq. 21, L = -sum_t y_t . log p_t, with y_t the one-hot consensus answer. That is
-    `Classifier.output_loss`; a step takes the mean over its questions in place of the sum.
+    def __init__(
+        self,
+        encoder: Encoder,
+        attention: Attention,
+        memory: Memory,
+        classes: int,
+        hidden: int,
+        dropout: float,
+        normalize: bool,
+    ) -> None:
+        super().__init__(encoder, attention, normalize)
+        self.memory = memory
+        self.dropout = nn.Dropout(dropout)
+        self.controller = Controller(attention.width, hidden, memory.sequential)
+        self.head = nn.Sequential(
+            nn.Linear(hidden + memory.width, hidden, bias=False),  # W_o
+            nn.Tanh(),  # Eq. 19: h_t = tanh(W_o o_t)
+            nn.Dropout(dropout),
+            nn.Linear(hidden, classes, bias=False),  # W_h
+        )
+        for weight in self.head.parameters():  # larger first weights than torch's, as h is small
+            nn.init.normal_(weight, std=2 * hidden**-0.5)
+
+    def forward(self, questions: Questions, regions: Regions | None, image_ids: Tensor) -> ModelOutput:
+        regions = self.prepare_regions(regions)  # v_n, [I, R, C]
+        question = self.encoder(questions)  # Eq. 1-2: q_t, [Q, T, D]
+        attended = self.attention(regions, question)  # Eq. 3-11: x = [v*, q*], [Q, 2 D]
+        h = self.controller(self.dropout(attended.vector))  # Eq. 12: [Q, H]
+        o = self.append_memory_read(h, image_ids)  # Eq. 13-18: o = [h, r], [Q, 2 H]
+        # Eq. 20: p_t = softmax(W_h h_t). `Classifier` takes that softmax, to train and to answer.
+        logits = self.head(o)  # Eq. 19-20: [Q, answers]
+        return ModelOutput(logits, attended, regions, question, h, o)
+
+
+class MemVQA(Classifier):
+    """It is trained by Eq. 21, L = -sum_t y_t . log p_t, with y_t the one-hot consensus answer.
+
+    That is `Classifier.output_loss`; a step takes the mean over its questions in place of the sum.
 
     Args:
         config: The parts' settings, the vocabulary and the grids' width. None makes up the last two.
@@ -255,21 +291,9 @@ class MemVQA(AttentionClassifier):
         prior_penalty: Lowers an answer's logit by this times its log frequency, when answering.
     """
 
-    default_parts: ClassVar = {"encoder": BiLSTMEncoder, "attention": CoAttention, "memory": LRUAMemory}
-    training_config = TrainingConfig(
-        answers=3000,  # the most in its Table 2
-        targets="consensus",  # the answer that most people gave
-        optim=OptimConfig(
-            name="adam",
-            lr=3e-4,
-            question_lr=3e-3,
-            weight_decay=0.0,
-            schedule="exponential",  # times 0.9 each epoch
-            warmup=0.0,
-            clip=0.1,  # the gradient's norm
-            noise=1e-10,  # the gradient noise's first variance, which the paper does not give
-        ),
-    )
+    recipe = "memvqa"
+    has_parts = True
+    answer_parameters = ("network.head.3.weight",)
 
     def __init__(
         self,
@@ -279,29 +303,8 @@ class MemVQA(AttentionClassifier):
         normalize: bool = True,
         prior_penalty: float = 0.0,
     ) -> None:
-        super().__init__(config, normalize, prior_penalty)  # builds self.encoder and self.attention
-        self.memory = self.build_memory(hidden)
-        self.dropout = nn.Dropout(dropout)
-        self.controller = Controller(self.attention.width, hidden, self.memory.sequential)
-        self.head = nn.Sequential(
-            nn.Linear(hidden + self.memory.width, hidden, bias=False),  # W_o
-            nn.Tanh(),  # Eq. 19: h_t = tanh(W_o o_t)
-            nn.Dropout(dropout),
-            nn.Linear(hidden, self.vocabulary.classes, bias=False),  # W_h
-        )
-        for weight in self.head.parameters():  # larger first weights than torch's, as h is small
-            nn.init.normal_(weight, std=2 * hidden**-0.5)
-
-    def forward(self, batch: Batch) -> ModelOutput:
-        regions = self.regions(batch)  # v_n, [I, R, C]
-        question = self.encoder(self.questions(batch))  # Eq. 1-2: q_t, [Q, T, D]
-        attended = self.attention(regions, question)  # Eq. 3-11: x = [v*, q*], [Q, 2 D]
-        h = self.controller(self.dropout(attended.vector))  # Eq. 12: [Q, H]
-        o = self.append_memory_read(h, batch)  # Eq. 13-18: o = [h, r], [Q, 2 H]
-        # Eq. 20: p_t = softmax(W_h h_t). `Classifier` takes that softmax, to train and to answer.
-        logits = self.head(o)  # Eq. 19-20: [Q, answers]
-        return ModelOutput(logits, attended, regions, question, h, o)
-
-    def rows_by_text(self) -> dict[str, str]:
-        """For `init_from`: this has a row for each answer."""
-        return super().rows_by_text() | {"head.3.weight": "answers"}
+        super().__init__(config, prior_penalty)
+        encoder, attention = build_encoder_and_attention(self.config)
+        memory = build_memory(self.config, hidden)
+        classes = self.vocabulary.classes
+        self.attach(MemVQANetwork(encoder, attention, memory, classes, hidden, dropout, normalize))

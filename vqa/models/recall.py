@@ -1,6 +1,6 @@
 """A model for rare answers: it knows an answer by its text, so it needs few examples of it, or none.
 
-With z the fused question and picture, g = GATE_SCALE (W_g z + b_g) four gates that start at zero, and
+With z the fused question and image, g = GATE_SCALE (W_g z + b_g) four gates that start at zero, and
 p_r the last attention layer's weights, answer a has the logit
 
     TEXT_SCALE (W z + b) . e_a              e_a: the sentence encoder's embedding of a, whitened
@@ -16,9 +16,10 @@ Shapes: Q questions, T words, A scored answers, I images, R regions, C channels,
 K the attention's width, M members, of which there is one here.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,29 +32,29 @@ from vqa.batching.inputs import AnswerEmbeddingInput, Input
 from vqa.batching.parsed import NONE
 from vqa.checkpoint import ModelConfig, Parts
 from vqa.errors import VQAError
-from vqa.models.attention_classifier import AttentionClassifier
-from vqa.models.classifier import ModelOutput, Probabilities, at_choices
-from vqa.models.exemplar import ExemplarMemory
-from vqa.models.optimization import OptimConfig, TrainingConfig
-from vqa.nn.growing import let_buffers_grow
-from vqa.nn.layers import whitening
+from vqa.models.classifier import Classifier, Probabilities, at_choices
+from vqa.models.construction import build_encoder_and_attention, build_memory
+from vqa.models.retrieval import Retrieval
+from vqa.nn.layers import let_buffers_grow, whitening
 from vqa.nn.parts import (
     Attended,
     Attention,
     Encoded,
     Encoder,
+    Memory,
+    ModelOutput,
+    Network,
     Questions,
     Regions,
     masked_mean,
     masked_softmax,
 )
-from vqa.text import tokenize
 
 TEXT_SCALE = 4.0  # the answers' embeddings have unit length
 GATE_SCALE = 3.0  # lets the few gates move as fast as the many weights
 ANSWER_WORDS = 3  # of an answer, that are looked for in the question
 POSITION_WIDTH = 32
-SAMPLED_PICTURES = 200  # enough for the mean of the regions
+SAMPLED_IMAGES = 200  # enough for the mean of the regions
 
 
 class PretrainedEncoder(Encoder):
@@ -149,32 +150,13 @@ def position_codes(regions: Regions, like: Tensor) -> Tensor:
     return (torch.cos(centres[..., None] * k * torch.pi) * k.rsqrt()).flatten(-2)
 
 
-class Recall(AttentionClassifier):
-    """
-    Args:
-        config: The parts' settings, the vocabulary and the inputs' widths. None makes up the last two.
-        hidden: The width of z.
-        dropout: Before z and after it.
-        grounding: Whether captions are compared with the regions, if the backbone has a text tower.
-        taught_bonus: The bias of an answer that was taught and never trained on.
-        normalize: Scales each region's features to a mean square of 1.
-        prior_penalty: Lowers an answer's logit by this times its log frequency, when answering.
-    """
+class RecallNetwork(Network):
+    """It scores a row for each class, and then one for each answer that `append_answers` adds."""
 
-    default_parts: ClassVar = {
-        "encoder": PretrainedEncoder,
-        "attention": DotAttention,
-        "memory": ExemplarMemory,
-    }
-    default_backbone = "siglip_base"
-    training_config = TrainingConfig(answers=3000, optim=OptimConfig(lr=2e-3))
-
-    # A row for each class, then one for each further answer that is taught.
     answer_ids: Tensor  # [A] in the answer table
     answer_embeddings: Tensor  # [A, E] e_a
     caption_embeddings: Tensor  # [A, C] c_a; empty without grounding
     answer_tokens: Tensor  # [A, ANSWER_WORDS] word ids
-
     text_centre: Tensor
     whitening: Tensor
     grid_centre: Tensor
@@ -183,90 +165,75 @@ class Recall(AttentionClassifier):
 
     def __init__(
         self,
-        config: ModelConfig | None = None,
-        hidden: int = 512,
-        dropout: float = 0.3,
-        grounding: bool = True,
-        taught_bonus: float = 1.0,
-        normalize: bool = True,
-        prior_penalty: float = 0.1,
+        encoder: Encoder,
+        attention: Attention,
+        make_memory: Callable[[int], Memory],
+        *,
+        words: int,
+        classes: int,
+        channels: int,
+        text_width: int,
+        hidden: int,
+        dropout: float,
+        is_grounded: bool,
+        taught_bonus: float,
+        normalize: bool,
     ) -> None:
-        super().__init__(config, normalize, prior_penalty)  # builds self.encoder and self.attention
-        self.is_grounded = self.config.inputs.get("answer_embeddings", {}).get("captions", grounding)
+        super().__init__(encoder, attention, normalize)
+        self.words = words
+        self.is_grounded = is_grounded
         self.taught_bonus = float(taught_bonus)
-        self.fuse = nn.Sequential(nn.Dropout(dropout), nn.Linear(self.attention.width, hidden), nn.GELU())
-        self.memory = self.build_memory(hidden)
+        self.fuse = nn.Sequential(nn.Dropout(dropout), nn.Linear(attention.width, hidden), nn.GELU())
+        self.memory = make_memory(hidden)
         width = hidden + self.memory.width
-        text_width = self.config.text_width
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, text_width))
-        self.gates = nn.Linear(width, 4 if self.is_grounded else 1)
+        self.gates = nn.Linear(width, 4 if is_grounded else 1)
         for parameter in self.gates.parameters():
             nn.init.zeros_(parameter)
-        self.bias = nn.Parameter(torch.zeros(self.vocabulary.classes))
+        self.bias = nn.Parameter(torch.zeros(classes))
+        self.others = nn.ModuleList()  # ensemble.py fills these two
+        self.word_groundings = nn.ModuleList()
 
         self.register_buffer("answer_ids", torch.zeros(0, dtype=torch.long))
         self.register_buffer("answer_embeddings", torch.zeros(0, text_width))
-        self.register_buffer("caption_embeddings", torch.zeros(0, self.config.channels))
+        self.register_buffer("caption_embeddings", torch.zeros(0, channels))
         self.register_buffer("answer_tokens", torch.zeros(0, ANSWER_WORDS, dtype=torch.long))
         let_buffers_grow(self, ("answer_ids", "answer_embeddings", "caption_embeddings", "answer_tokens"))
         self.register_buffer("text_centre", torch.zeros(text_width))
         self.register_buffer("whitening", torch.zeros(text_width, text_width))
-        self.register_buffer("grid_centre", torch.zeros(self.config.channels))
+        self.register_buffer("grid_centre", torch.zeros(channels))
         self.register_buffer("match_scale", torch.ones(()))
         self.register_buffer("trained_on_choices", torch.tensor(False))
-
-    @classmethod
-    def inputs(cls, parts: Parts) -> list[Input]:
-        return [*super().inputs(parts), AnswerEmbeddingInput(bool(parts["model"].get("grounding", True)))]
-
-    def initialize(self, train: Collator) -> None:
-        inputs: Any = train.inputs
-        classes = self.vocabulary.classes
-        embeddings, captions = inputs["answer_embeddings"].embed(self.vocabulary.answers[:classes])
-        embeddings = embeddings.to(self.text_centre)
-        self.text_centre = embeddings.mean(0)
-        scaled_axes, axes = whitening(embeddings)
-        self.whitening = scaled_axes @ axes.T
-        self._append_answers(list(range(classes)), embeddings, captions)
-        if "grids" not in inputs:
-            return
-        regions = super().scale_regions(inputs["grids"].sample(train.name, SAMPLED_PICTURES))
-        self.grid_centre = regions.mean(0)
-        if self.is_grounded:
-            matches = (regions - self.grid_centre) @ self.caption_embeddings.T
-            self.match_scale = 1 / matches.std().clamp(min=1e-6)
+        self.register_load_state_dict_post_hook(_check_answers)
 
     @property
     def members(self) -> list[Any]:
-        """Each has an `encoder`, an `attention`, `fuse`, `head` and `gates`. ensemble.py adds more."""
-        return [self]
+        """Each has an `encoder`, an `attention`, `fuse`, `head` and `gates`."""
+        return [self, *self.others]
 
-    def forward(self, batch: Batch) -> ModelOutput:
-        regions = self.regions(batch)
-        outputs = [self._read(member, batch, regions) for member in range(len(self.members))]
-        features = torch.stack([self.append_memory_read(output.query, batch) for output in outputs], 1)
+    def forward(self, questions: Questions, regions: Regions | None, image_ids: Tensor) -> ModelOutput:
+        regions = self.prepare_regions(regions)
+        outputs = [self.read(member, questions, regions) for member in range(len(self.members))]
+        features = torch.stack([self.append_memory_read(output.query, image_ids) for output in outputs], 1)
 
         gates = self._apply_each("gates", features) * GATE_SCALE  # [Q, M, 4]
         logits = TEXT_SCALE * self._apply_each("head", features) @ self.answer_embeddings.T  # [Q, M, A]
-        logits = logits + (gates[..., :1] - 1) * self._is_in_question(batch.questions)[:, None]
+        logits = logits + (gates[..., :1] - 1) * self._is_in_question(questions)[:, None]
         if self.is_grounded and regions is not None and outputs[0].attended.regions is not None:
             weights = torch.stack([output.attended.regions[:, -1] for output in outputs], 1)  # p
             logits = logits + self._grounding(regions, weights, gates)
-        only_taught = len(self.answer_ids) - len(self.bias)
-        logits = logits + F.pad(self.bias, (0, only_taught), value=self.taught_bonus)
+        logits = logits + F.pad(self.bias, (0, logits.shape[2] - len(self.bias)), value=self.taught_bonus)
         return replace(outputs[0], logits=logits.mean(1), features=features, member_logits=logits)
 
-    def encode_question(self, member: int, batch: Batch, regions: Regions | None) -> Encoded:
-        return self.members[member].encoder(self.questions(batch))
-
-    def memory_query(self, batch: Batch) -> ModelOutput:
-        return self._read(0, batch, self.regions(batch))
-
-    def _read(self, member: int, batch: Batch, regions: Regions | None) -> Any:
-        """One member's `ModelOutput` up to z, which is its `query`."""
-        question = self.encode_question(member, batch, regions)
-        attended = self.members[member].attention(regions, question)
-        z = self.members[member].fuse(attended.vector)
+    def read(self, member: int, questions: Questions, regions: Regions | None) -> Any:
+        """One member's `ModelOutput` up to z, which is its `query`. The logits are empty."""
+        layers = self.members[member]
+        question = layers.encoder(questions)
+        if self.word_groundings and regions is not None:
+            captions = (questions.captions - self.get_buffer("word_centre")) * self.match_scale  # [Q, T, C]
+            question = self.word_groundings[member](question, captions, regions)
+        attended = layers.attention(regions, question)
+        z = layers.fuse(attended.vector)
         return ModelOutput(z[:, :0], attended, regions, question, z)
 
     def _apply_each(self, layer: str, features: Tensor) -> Tensor:
@@ -286,25 +253,152 @@ class Recall(AttentionClassifier):
         best = matches.amax(1).index_select(0, regions.index)[:, None]
         return pooled @ captions + (gates[..., 2:3] + 0.2) * best
 
+    def _is_in_question(self, questions: Questions) -> Tensor:
+        """[Q, A]. A word that no training question has is stored as padding, so it is never there."""
+        present = questions.mask.new_zeros(questions.tokens.shape[0], self.words)
+        return present.scatter(1, questions.tokens, questions.mask)[:, self.answer_tokens].all(-1)
+
+    def choice_logits(self, output: ModelOutput, embeddings: Tensor, mask: Tensor) -> Tensor:
+        """[Q, candidates]: the first term alone, for the candidates' embeddings [Q, candidates, E]."""
+        assert output.features is not None
+        wanted = self._apply_each("head", output.features).mean(1, keepdim=True)
+        return (TEXT_SCALE * (self._whitened(embeddings) * wanted).sum(-1)).masked_fill(~mask, -1e4)
+
     def scale_regions(self, values: Tensor) -> Tensor:
         values = super().scale_regions(values)
         return values - self.grid_centre.to(values.dtype)
 
-    def _is_in_question(self, questions: Questions) -> Tensor:
-        """[Q, A]. A word that no training question has is stored as padding, so it is never there."""
-        present = questions.mask.new_zeros(len(questions.tokens), len(self.vocabulary.words))
-        return present.scatter(1, questions.tokens, questions.mask)[:, self.answer_tokens].all(-1)
+    def fit_whitening(self, embeddings: Tensor) -> None:
+        self.text_centre = embeddings.to(self.text_centre).mean(0)
+        scaled_axes, axes = whitening(embeddings.to(self.text_centre))
+        self.whitening = scaled_axes @ axes.T
+
+    def fit_regions(self, sample: Tensor) -> None:
+        """Takes the centre and the matches' scale from training regions, [N, C]."""
+        regions = super().scale_regions(sample)
+        self.grid_centre = regions.mean(0)
+        if self.is_grounded:
+            matches = (regions - self.grid_centre) @ self.caption_embeddings.T
+            self.match_scale = 1 / matches.std().clamp(min=1e-6)
+
+    def append_answers(
+        self, ids: list[int], tokens: list[list[int]], embeddings: Tensor, captions: Tensor | None
+    ) -> None:
+        self.answer_ids = torch.cat([self.answer_ids, self.answer_ids.new_tensor(ids)])
+        self.answer_tokens = torch.cat([self.answer_tokens, self.answer_tokens.new_tensor(tokens)])
+        self.answer_embeddings = torch.cat([self.answer_embeddings, self._whitened(embeddings)])
+        if captions is not None:
+            self.caption_embeddings = torch.cat([self.caption_embeddings, captions.to(self.text_centre)])
+
+    def keep_answers(self, rows: Tensor) -> None:
+        self.answer_ids = self.answer_ids[rows]
+        self.answer_tokens = self.answer_tokens[rows]
+        self.answer_embeddings = self.answer_embeddings[rows]
+        if self.is_grounded:
+            self.caption_embeddings = self.caption_embeddings[rows]
 
     def _whitened(self, embeddings: Tensor) -> Tensor:
         return F.normalize((embeddings.to(self.text_centre) - self.text_centre) @ self.whitening, dim=-1)
 
-    def softmax(self, logits: Tensor) -> Tensor:
-        penalties = F.pad(self.prior_penalty * self.log_counts, (0, logits.shape[1] - len(self.bias)))
-        table = logits.new_zeros(len(logits), len(self.vocabulary.answers))
-        return table.index_copy(1, self.answer_ids, (logits - penalties).softmax(-1))
 
-    def rows_by_text(self) -> dict[str, str]:
-        return super().rows_by_text() | {"bias": "answers"}
+def _check_answers(network: RecallNetwork, _: object) -> None:
+    if len(network.answer_ids) < len(network.bias) or network.answer_tokens.max() >= network.words:
+        raise ValueError("the answers' embeddings do not fit the vocabulary")
+
+
+class RecallRetrieval(Retrieval):
+    """Also gives the network a row for each taught answer that is no class."""
+
+    model: "Recall"
+
+    def query(self, batch: Batch) -> ModelOutput:
+        network = self.model.network
+        regions = network.prepare_regions(batch.inputs.get("grids"))
+        return network.read(0, self.model.questions(batch), regions)  # the logits would cost most of the pass
+
+    def add_answers(self, ids: list[int], inputs: Mapping[str, Any]) -> None:
+        if new := sorted(set(ids) - set(self.model.network.answer_ids.tolist())):
+            texts = [self.model.vocabulary.answers[answer] for answer in new]
+            self.model.append_answers(new, *inputs["answer_embeddings"].embed(texts))
+
+    def renumber_answers(self, new_ids: Tensor) -> None:
+        network = self.model.network
+        is_taught = torch.isin(network.answer_ids, self.store.taught_answers)
+        network.keep_answers((network.answer_ids < len(network.bias)) | is_taught)
+        network.answer_ids = new_ids[network.answer_ids]
+        super().renumber_answers(new_ids)
+
+
+class Recall(Classifier):
+    """
+    Args:
+        config: The parts' settings, the vocabulary and the inputs' widths. None makes up the last two.
+        hidden: The width of z.
+        dropout: Before z and after it.
+        grounding: Whether captions are compared with the regions, if the backbone has a text tower.
+        taught_bonus: The bias of an answer that was taught and never trained on.
+        normalize: Scales each region's features to a mean square of 1.
+        prior_penalty: Lowers an answer's logit by this times its log frequency, when answering.
+    """
+
+    recipe = "recall"
+    has_parts = True
+    answer_parameters = ("network.bias",)
+    network: RecallNetwork
+
+    def __init__(
+        self,
+        config: ModelConfig | None = None,
+        hidden: int = 512,
+        dropout: float = 0.3,
+        grounding: bool = True,
+        taught_bonus: float = 1.0,
+        normalize: bool = True,
+        prior_penalty: float = 0.1,
+    ) -> None:
+        super().__init__(config, prior_penalty)
+        config = self.config
+        network = RecallNetwork(
+            *build_encoder_and_attention(config),
+            partial(build_memory, config),
+            words=len(self.vocabulary.words),
+            classes=self.vocabulary.classes,
+            channels=config.channels,
+            text_width=config.text_width,
+            hidden=hidden,
+            dropout=dropout,
+            is_grounded=config.inputs.get("answer_embeddings", {}).get("captions", grounding),
+            taught_bonus=taught_bonus,
+            normalize=normalize,
+        )
+        self.attach(network, RecallRetrieval)
+
+    @classmethod
+    def inputs(cls, parts: Parts) -> list[Input]:
+        return [*super().inputs(parts), AnswerEmbeddingInput(bool(parts["model"].get("grounding", True)))]
+
+    def initialize(self, train: Collator) -> None:
+        inputs: Any = train.inputs
+        classes = self.vocabulary.classes
+        embeddings, captions = inputs["answer_embeddings"].embed(self.vocabulary.answers[:classes])
+        self.network.fit_whitening(embeddings)
+        self.append_answers(list(range(classes)), embeddings, captions)
+        if "grids" in inputs:
+            self.network.fit_regions(inputs["grids"].sample(train.name, SAMPLED_IMAGES))
+
+    def append_answers(self, ids: list[int], embeddings: Tensor, captions: Tensor | None) -> None:
+        tokens = []
+        for answer in ids:
+            words = self.vocabulary.tokenize(self.vocabulary.answers[answer][:200].replace("_", " ")) or [""]
+            repeated = (words * ANSWER_WORDS)[:ANSWER_WORDS]
+            tokens.append([self.vocabulary.word_index.get(word, 0) for word in repeated])
+        self.network.append_answers(ids, tokens, embeddings, captions)
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        counts = F.pad(self.log_counts, (0, logits.shape[1] - self.vocabulary.classes))
+        probabilities = (logits - self.prior_penalty * counts).softmax(-1)
+        table = logits.new_zeros(logits.shape[0], len(self.vocabulary.answers))
+        return table.index_copy(1, self.network.answer_ids, probabilities)
 
     # Multiple choice: a candidate is scored by its embedding, so it need not be a known answer.
 
@@ -313,64 +407,27 @@ class Recall(AttentionClassifier):
         return super().trainable(train) | (has_choices & (train.split.label != NONE))
 
     def output_loss(self, batch: Batch, output: ModelOutput) -> Tensor:
+        """The mean of the members' own losses."""
+        assert output.member_logits is not None
+        members = [replace(output, logits=logits) for logits in output.member_logits.unbind(1)]
+        return torch.stack([self._member_loss(batch, member) for member in members]).mean(0)
+
+    def _member_loss(self, batch: Batch, output: ModelOutput) -> Tensor:
         """Adds the cross-entropy over the candidates, where there are any."""
-        losses = super().output_loss(batch, output)
+        loss = super().output_loss(batch, output)
         if batch.choices is None:
-            return losses
-        self.trained_on_choices.fill_(True)
-        truth = F.normalize(batch.choices.correct.float(), p=1, dim=-1)
-        return losses - (self._choice_logits(batch, batch.choices, output).log_softmax(-1) * truth).sum(1)
+            return loss
+        self.network.trained_on_choices.fill_(True)
+        logits = self.network.choice_logits(output, batch.inputs["answer_embeddings"], batch.choices.mask)
+        return loss - (logits.log_softmax(-1) * F.normalize(batch.choices.correct.float(), p=1)).sum(1)
 
     def choice_scores(self, batch: Batch, choices: Choices, found: Probabilities) -> Tensor:
-        logits = self._choice_logits(batch, choices, found.output)
-        if self.trained_on_choices:
+        logits = self.network.choice_logits(found.output, batch.inputs["answer_embeddings"], choices.mask)
+        if self.network.trained_on_choices:
             # By text alone: in training the true candidate is always in the table, which would give it away.
             scores = logits.softmax(-1)
             return scores if found.votes is None else scores + at_choices(found.votes.taught, choices)
         as_answers = at_choices(found.answers, choices)
-        log_total = found.output.logits[:, : len(self.bias)].logsumexp(-1, keepdim=True)
+        log_total = found.output.logits[:, : self.vocabulary.classes].logsumexp(-1, keepdim=True)
         by_text = (logits - log_total).clamp(max=0).exp()
         return torch.where(as_answers > 0, as_answers, by_text)
-
-    def _choice_logits(self, batch: Batch, choices: Choices, output: ModelOutput) -> Tensor:
-        embeddings = self._whitened(batch.inputs["answer_embeddings"])  # [Q, candidates, E]
-        assert output.features is not None
-        fits = (embeddings * self._apply_each("head", output.features).mean(1, keepdim=True)).sum(-1)
-        return (TEXT_SCALE * fits).masked_fill(~choices.mask, -1e4)
-
-    # Taught answers
-
-    def learn_answers(self, ids: list[int], inputs: Mapping[str, Any]) -> None:
-        if new := sorted(set(ids) - set(self.answer_ids.tolist())):
-            texts = [self.vocabulary.answers[answer] for answer in new]
-            self._append_answers(new, *inputs["answer_embeddings"].embed(texts))
-
-    def renumber_answers(self, new_ids: Tensor) -> None:
-        """Also drops the rows of the answers that are neither classes nor taught any more."""
-        taught = self.answer_ids.new_tensor(list(self.memory.taught_answers()))
-        kept = (self.answer_ids < len(self.bias)) | torch.isin(self.answer_ids, taught)
-        self.answer_ids = new_ids[self.answer_ids[kept]]
-        self.answer_embeddings = self.answer_embeddings[kept]
-        self.answer_tokens = self.answer_tokens[kept]
-        if self.is_grounded:
-            self.caption_embeddings = self.caption_embeddings[kept]
-        super().renumber_answers(new_ids)
-
-    def after_loading(self) -> None:
-        if len(self.answer_ids) < len(self.bias) or self.answer_tokens.max() >= len(self.vocabulary.words):
-            raise ValueError("the answers' embeddings do not fit the vocabulary")
-        super().after_loading()
-
-    def _append_answers(self, ids: list[int], embeddings: Tensor, captions: Tensor | None) -> None:
-        tokens = []
-        for answer in ids:
-            words = tokenize(self.vocabulary.answers[answer][:200].replace("_", " ")) or [""]
-            repeated = (words * ANSWER_WORDS)[:ANSWER_WORDS]
-            tokens.append([self.vocabulary.word_index.get(word, 0) for word in repeated])
-        self.answer_tokens = torch.cat([self.answer_tokens, self.answer_tokens.new_tensor(tokens)])
-        self.answer_ids = torch.cat([self.answer_ids, self.answer_ids.new_tensor(ids)])
-        self.answer_embeddings = torch.cat([self.answer_embeddings, self._whitened(embeddings)])
-        if captions is not None:
-            self.caption_embeddings = torch.cat(
-                [self.caption_embeddings, captions.to(self.caption_embeddings)]
-            )

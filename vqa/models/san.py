@@ -5,7 +5,7 @@ https://arxiv.org/abs/1511.02274
 The blocks follow the paper's Section 3, with its numbers for the equations. The default sizes are those
 of its Section 4.3 for DAQUAR and COCO-QA; `data=vqa` doubles the question models, as the paper does.
 It trains by SGD with momentum 0.9, batches of 100 and clipping, and so do the `san_table*` presets.
-The default here is AdamW (optimization.py). docs/models.md lists every departure from the paper.
+The default here is AdamW. docs/models.md lists every departure from the paper.
 
 Eq. 1, f_I = CNN(I), is the frozen backbone. Its grids come from the feature cache: with `backbone=vgg16`,
 14 x 14 regions of 512 channels.
@@ -15,20 +15,30 @@ D the question vector's width (the paper's d), A the attention's width, K the nu
 """
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vqa.batching.batch import Batch
 from vqa.checkpoint import ModelConfig
 from vqa.errors import VQAError
-from vqa.models.attention_classifier import AttentionClassifier
-from vqa.models.classifier import ModelOutput
-from vqa.nn.layers import NoAttention, WordEmbedding, at_last_word
+from vqa.models.classifier import Classifier
+from vqa.models.construction import build_encoder_and_attention, build_memory
+from vqa.nn.layers import WordEmbedding
 from vqa.nn.lstm import WordLSTM
-from vqa.nn.parts import Attended, Attention, Encoded, Encoder, Memory, Questions, Regions
+from vqa.nn.parts import (
+    Attended,
+    Attention,
+    Encoded,
+    Encoder,
+    Memory,
+    ModelOutput,
+    Network,
+    Questions,
+    Regions,
+    reversed_order,
+    take_words,
+)
 
 
 class ImageModel(nn.Linear):
@@ -70,7 +80,8 @@ class LSTMEncoder(Encoder):
     def forward(self, questions: Questions) -> Encoded:
         x = self.dropout(self.embedding(questions.tokens))  # Eq. 8: x_t = W_e q_t, [Q, T, E]
         h = self.lstm.states(x, questions.mask)  # Eq. 9: h_t = LSTM(x_t), [Q, T, D]
-        return Encoded(at_last_word(h, questions.mask), h, questions.mask)  # v_Q = h_T
+        last = reversed_order(questions.mask)[:, 0]
+        return Encoded(take_words(h, last), h, questions.mask)  # v_Q = h_T
 
 
 class CNNEncoder(Encoder):
@@ -149,7 +160,7 @@ class StackedAttention(Attention):
     """Section 3.3.
 
     Args:
-        layers: K, how many times the picture is queried.
+        layers: K, how many times the image is queried.
         hidden: A. The paper does not give it; 512 is its authors' setting.
     """
 
@@ -175,8 +186,35 @@ class StackedAttention(Attention):
         return Attended(u, torch.cat(weights, 1))
 
 
-class SAN(AttentionClassifier):
-    """The whole network. By default it is SAN(2, CNN); `encoder=LSTMEncoder` gives SAN(2, LSTM).
+class SANNetwork(Network):
+    """The whole network. The paper's has no memory, and by default this one has none."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        attention: Attention,
+        memory: Memory,
+        classes: int,
+        dropout: float,
+        normalize: bool,
+    ) -> None:
+        super().__init__(encoder, attention, normalize)
+        self.memory = memory
+        width = attention.width + memory.width
+        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, classes))  # W_u, b_u
+
+    def forward(self, questions: Questions, regions: Regions | None, image_ids: Tensor) -> ModelOutput:
+        regions = self.prepare_regions(regions)  # Eq. 1: f_I, [I, R, C]
+        question = self.encoder(questions)  # Eq. 3-14: v_Q, [Q, D]
+        attended = self.attention(regions, question)  # Eq. 2 and 15-22: u^K, [Q, D]
+        features = self.append_memory_read(attended.vector, image_ids)  # just u^K, without a memory
+        # Eq. 23: p_ans = softmax(W_u u^K + b_u). `Classifier` takes that softmax, to train and to answer.
+        logits = self.head(features)  # [Q, answers]
+        return ModelOutput(logits, attended, regions, question, attended.vector, features)
+
+
+class SAN(Classifier):
+    """By default it is SAN(2, CNN); `encoder=LSTMEncoder` gives SAN(2, LSTM).
 
     Args:
         config: The parts' settings, the vocabulary and the grids' width. None makes up the last two.
@@ -185,7 +223,9 @@ class SAN(AttentionClassifier):
         prior_penalty: Lowers an answer's logit by this times its log frequency, when answering.
     """
 
-    default_parts: ClassVar = {"encoder": CNNEncoder, "attention": StackedAttention, "memory": Memory}
+    recipe = "san"
+    has_parts = True
+    answer_parameters = ("network.head.1.weight", "network.head.1.bias")
 
     def __init__(
         self,
@@ -194,30 +234,13 @@ class SAN(AttentionClassifier):
         normalize: bool = True,
         prior_penalty: float = 0.0,
     ) -> None:
-        super().__init__(config, normalize, prior_penalty)  # builds self.encoder and self.attention
-        self.memory = self.build_memory(self.attention.width)  # not in the paper; by default there is none
-        width = self.attention.width + self.memory.width
-        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, self.vocabulary.classes))  # W_u, b_u
-
-    def forward(self, batch: Batch) -> ModelOutput:
-        regions = self.regions(batch)  # Eq. 1: f_I, [I, R, C]
-        question = self.encoder(self.questions(batch))  # Eq. 3-14: v_Q, [Q, D]
-        attended = self.attention(regions, question)  # Eq. 2 and 15-22: u^K, [Q, D]
-        features = self.append_memory_read(attended.vector, batch)  # just u^K, without a memory
-        # Eq. 23: p_ans = softmax(W_u u^K + b_u). `Classifier` takes that softmax, to train and to answer.
-        logits = self.head(features)  # [Q, answers]
-        return ModelOutput(logits, attended, regions, question, attended.vector, features)
-
-    def rows_by_text(self) -> dict[str, str]:
-        """For `init_from`: these have a row for each answer."""
-        return super().rows_by_text() | {"head.1.weight": "answers", "head.1.bias": "answers"}
+        super().__init__(config, prior_penalty)
+        encoder, attention = build_encoder_and_attention(self.config)
+        memory = build_memory(self.config, attention.width)
+        self.attach(SANNetwork(encoder, attention, memory, self.vocabulary.classes, dropout, normalize))
 
 
 class Blind(SAN):
     """A baseline that sees the question alone, like the LSTM in the paper's tables. The sizes are ours."""
 
-    default_parts: ClassVar = {
-        "encoder": {"_target_": LSTMEncoder, "embedding": 256, "hidden": 256},
-        "attention": NoAttention,
-        "memory": Memory,
-    }
+    recipe = "blind"

@@ -12,7 +12,7 @@ This module holds only A and B. The pretrained model is an input, as the other f
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Annotated, Any, ClassVar
 
@@ -33,7 +33,6 @@ from vqa.features import vlm
 from vqa.features.language_model import LanguageModel, Text
 from vqa.models.base import Model
 from vqa.models.classifier import rank_choices
-from vqa.models.optimization import OptimConfig, TrainingConfig
 from vqa.result import Answer
 
 QUESTION = "{question}"
@@ -82,8 +81,7 @@ class VLM(Model):
         max_new_tokens: Where a written answer is cut off.
     """
 
-    default_backbone = vlm.VLM
-    training_config = TrainingConfig(None, "consensus", optim=OptimConfig(lr=5e-4, weight_decay=0.0))
+    recipe = "vlm"
     zero_shot_keys: ClassVar[dict[str, Any]] = {"lora_rank": 0}
 
     def __init__(
@@ -115,7 +113,9 @@ class VLM(Model):
 
     @classmethod
     def inputs(cls, parts: Parts) -> list[Input]:
-        return [GridInput(), LanguageModelInput()]
+        language = LanguageModelInput()
+        language.backbone_keys = partial(cls.backbone_keys, parts)  # type: ignore[method-assign,assignment]
+        return [GridInput(), language]
 
     @classmethod
     def backbone_keys(cls, parts: Parts, asked: Mapping[str, Any]) -> dict[str, Any]:

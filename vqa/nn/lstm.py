@@ -26,7 +26,9 @@ class WordLSTM(nn.LSTM):
 
     def states(self, x: Tensor, mask: Tensor) -> Tensor:
         """[Q, T, embedding] -> [Q, T, D]. The states at the padding mean nothing."""
-        return self.packed_states(x, mask) if x.device.type == "cpu" else self.padded_states(x, mask)
+        if x.device.type == "cpu" and not torch.compiler.is_exporting():
+            return self.packed_states(x, mask)
+        return self.padded_states(x, mask)
 
     def padded_states(self, x: Tensor, mask: Tensor) -> Tensor:
         """One fused operation. It runs over the padding too, as packing would make the host wait."""

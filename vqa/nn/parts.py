@@ -1,18 +1,15 @@
-"""What encoders, attentions and memories take and give.
+"""The parts of a network, what they take and give, and the network that joins them.
 
 Shapes: Q questions, T words, I images, R regions, C grid channels, D a part's width, H heads, L layers.
+`x.shape[0]` stands in place of `len(x)` in a forward pass, because `len` would fix that size in an export.
 """
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
-
-from vqa.result import Evidence
-
-LESSON_VOTE = 1e9  # of a taught example on its own picture and question, where it must win
 
 
 @dataclass
@@ -20,6 +17,7 @@ class Questions:
     tokens: Tensor  # [Q, T] word ids; 0 pads
     mask: Tensor  # [Q, T] true on words; every question has at least one
     states: Tensor | None = None  # [Q, T, text_width] from the frozen text model, if a part needs them
+    captions: Tensor | None = None  # [Q, T, C] each word as the backbone's text tower embeds it, likewise
 
 
 @dataclass
@@ -32,7 +30,7 @@ class Regions:
     seats: int  # the most questions that one image has here
     mask: Tensor | None = None  # [I, R] false on padding regions
     shape: tuple[int, int] | None = None  # rows and columns, if the regions are a grid
-    boxes: Tensor | None = None  # [I, R, 4] x1, y1, x2, y2 in fractions of the picture, if they are not
+    boxes: Tensor | None = None  # [I, R, 4] x1, y1, x2, y2 in fractions of the image, if they are not
 
     def softmax(self, logits: Tensor) -> Tensor:
         """[Q, H, R] -> weights that leave out padding regions."""
@@ -64,7 +62,7 @@ class Regions:
         return torch.cat([corners[:-1, :-1], corners[1:, 1:]], -1).view(1, -1, 4)
 
     def sample(self, count: int) -> "Regions":
-        """So many of each image's regions, at random and the real ones first. They keep their boxes."""
+        """Draws `count` of each image's regions, with their boxes. Padding is drawn last."""
         images, total, _ = self.values.shape
         noise = torch.rand(images, total, device=self.values.device)
         kept = (noise if self.mask is None else noise + ~self.mask).argsort(1)[:, :count]
@@ -85,13 +83,13 @@ class Regions:
 
     def _by_image(self, rows: Tensor) -> Tensor:
         """[Q, H, N] -> [I, seats H, N], padded with zeros. One batched product then needs no grid's copy."""
-        images = len(self.values)
-        seated = rows.new_zeros(images * self.seats, *rows.shape[1:]).index_copy_(0, self._places, rows)
-        return seated.view(images, -1, rows.shape[2])
+        images = self.values.shape[0]
+        padded = rows.new_zeros(images * self.seats, *rows.shape[1:]).index_copy_(0, self._places, rows)
+        return padded.view(images, self.seats * rows.shape[1], rows.shape[2])
 
-    def _by_question(self, seated: Tensor) -> Tensor:
+    def _by_question(self, padded: Tensor) -> Tensor:
         """[I, seats H, N] -> [Q, H, N]."""
-        return seated.reshape(len(seated) * self.seats, -1, seated.shape[2]).index_select(0, self._places)
+        return padded.unflatten(1, (self.seats, -1)).flatten(0, 1).index_select(0, self._places)
 
     @property
     def _places(self) -> Tensor:
@@ -113,21 +111,16 @@ class Attended:
 
 
 @dataclass
-class Examples:
-    """Questions as a memory stores them, N of them."""
+class ModelOutput:
+    """One forward pass. Only `logits` is needed; `attended` and `regions` give the attention figures."""
 
-    features: Tensor  # [N, D] from `Memory.encode`
-    answers: Tensor  # [N] ids in the answer table
-    image_ids: Tensor  # [N]
-    records: list[tuple[str, str]]  # each one's picture and question, to show as evidence
-
-
-@dataclass
-class Votes:
-    probabilities: Tensor  # [Q, answers] the classifier's, with the votes mixed in
-    taught: Tensor  # [Q, answers] what the taught examples added, beside a total of 1 for all else
-    neighbours: Tensor  # [Q, K] positions in the store, nearest first
-    similarities: Tensor  # [Q, K]; -inf where there were too few to choose from
+    logits: Tensor  # [Q, classes]
+    attended: Attended | None = None
+    regions: Regions | None = None
+    question: Encoded | None = None
+    query: Tensor | None = None  # [Q, D] what a memory is asked
+    features: Tensor | None = None  # [Q, D + the memory's width] what the head is given
+    member_logits: Tensor | None = None  # [Q, members, classes] of an ensemble; `logits` is their mean
 
 
 class Encoder(nn.Module):
@@ -161,8 +154,6 @@ class Memory(nn.Module):
 
     sequential = False  # true if a batch is a sequence in time: one device, no grouping by image
     max_writes: int | None = None  # the most examples that one step may write
-    stores_examples = False  # true if it implements the methods from `encode` on, and so can be taught
-    has_frozen_keys = False  # true if `encode` takes the frozen networks' mean word and mean region instead
 
     def __init__(self, query_width: int) -> None:
         super().__init__()
@@ -179,44 +170,49 @@ class Memory(nn.Module):
         """Numbers worth watching, logged as `memory/NAME`."""
         return {}
 
-    def encode(self, features: Sequence[Tensor]) -> Tensor:
-        """One vector a question, from the model's query, the question and, if there is one, the picture."""
-        return torch.cat(list(features), -1)
 
-    def refresh(self, examples: Examples) -> None:
-        """Replaces the store by all the training examples, as the current weights see them."""
+class Network(nn.Module):
+    """An encoder and an attention. A subclass adds `memory`, its head and `forward`."""
 
-    def vote(self, features: Tensor, image_ids: Tensor, probabilities: Tensor) -> Votes | None:
-        """Mixes the stored examples' answers into `probabilities` [Q, answers]. Changes nothing."""
-        return None
+    memory: Memory
+    region_dropout = 0.0  # the share of each image's regions that a training step leaves out
+    channel_dropout = 0.0  # the share of each image's channels that a training step sets to zero
 
-    def evidence(self, votes: Votes, row: int, answers: Sequence[str]) -> list[Evidence]:
-        """The examples that voted on one question of the batch. `answers` is the answer table."""
-        return []
+    def __init__(self, encoder: Encoder, attention: Attention, normalize: bool) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.attention = attention
+        self.normalize = normalize
 
-    def teach(self, examples: Examples) -> int:
-        """Stores them, each in place of one taught for its picture and question. Returns how many stay."""
-        return 0
+    def forward(self, questions: Questions, regions: Regions | None, image_ids: Tensor) -> ModelOutput:
+        """`regions` is None if the attention needs no image. `image_ids` [Q] are for the memory."""
+        raise NotImplementedError
 
-    def forget(self, answer: int | None, question: str | None, image: int | str | None) -> int:
-        """Removes the taught examples that match all that is given, and returns how many there were.
+    def prepare_regions(self, regions: Regions | None) -> Regions | None:
+        if regions is None:
+            return None
+        if self.training and self.region_dropout:
+            regions = regions.sample(math.ceil((1 - self.region_dropout) * regions.values.shape[1]))
+        values = self.scale_regions(regions.values)
+        if self.training and self.channel_dropout:
+            values = values * F.dropout(torch.ones_like(values[:, :1]), self.channel_dropout)
+        return replace(regions, values=values)
 
-        `image` is a picture's id or its name.
-        """
-        return 0
+    def scale_regions(self, values: Tensor) -> Tensor:
+        """Casts the grids to the step's type. `normalize` gives each region a mean square of 1."""
+        device = values.device.type
+        full = next(self.parameters()).dtype
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else full
+        if self.normalize:
+            values = values.to(full, copy=True)
+            norms = torch.linalg.vector_norm(values, dim=-1, keepdim=True).clamp(min=1e-6)
+            scales = values.shape[-1] ** 0.5 / norms
+            values = values * scales if values.requires_grad else values.mul_(scales)
+        return values.to(dtype)
 
-    def taught_answers(self) -> set[int]:
-        return set()
-
-    def renumber_answers(self, new_ids: Tensor) -> None:
-        """The answer table has changed: answer i is now `new_ids[i]`."""
-
-    def extra_state_without_text(self) -> Any:
-        """What `get_extra_state` gives, less the `records`' text. None if it holds no such text."""
-        return None
-
-    def check_state(self, answers: int) -> None:
-        """Raises a `ValueError` if a loaded state contradicts itself, or a table of so many answers."""
+    def append_memory_read(self, query: Tensor, image_ids: Tensor) -> Tensor:
+        """[query, what the memory reads for it]. A memory of width 0 adds nothing."""
+        return torch.cat([query, self.memory.read(query, image_ids).to(query.dtype)], -1)
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
@@ -226,3 +222,15 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 
 def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:
     return logits.masked_fill(~mask, -torch.inf).softmax(-1)
+
+
+def reversed_order(mask: Tensor) -> Tensor:
+    """[Q, T] positions for `take_words` that reverse each question and leave its padding at the end."""
+    positions = torch.arange(mask.numel(), device=mask.device).view_as(mask)
+    last = (positions * mask).amax(1, keepdim=True)
+    return torch.where(mask, last - positions[:1], positions)
+
+
+def take_words(x: Tensor, positions: Tensor) -> Tensor:
+    """[Q, T, D] at positions that count through all Q T words. Far faster than `gather`."""
+    return x.flatten(0, 1).index_select(0, positions.flatten()).view(*positions.shape, x.shape[2])

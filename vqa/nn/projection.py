@@ -1,5 +1,6 @@
 """A linear projection of regions, made only where it is needed. Shapes are named in parts.py."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -19,7 +20,8 @@ class ProjectedRegions:
         f = regions.values
         images, count, channels = f.shape
         self.deferred: nn.Linear | None = None
-        if isinstance(projection, nn.Linear) and f.device.type == "cpu" and images * count > channels:
+        on_cpu = f.device.type == "cpu" and not torch.compiler.is_exporting()
+        if isinstance(projection, nn.Linear) and on_cpu and images * count > channels:
             self.deferred = projection
         self.values = projection(f) if self.deferred is None else f
 
