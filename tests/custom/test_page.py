@@ -102,6 +102,13 @@ def test_multiple_choice(rows):
     assert all(row["answer"].isupper() for row in support.predictions(folder))
 
 
+def test_a_model_answers_rows_without_choices_freely(rows):
+    offered = [f"Never seen|{row['answer'].upper()}" * (i % 2) for i, row in enumerate(rows)]
+    write_table(Path("mixed.tsv"), [row | {"choices": cell} for row, cell in zip(rows, offered, strict=True)])
+    answers = support.predictions(run("choices.tsv", "data.questions=mixed.tsv", "hydra.run.dir=out/mixed"))
+    assert {(row["question_id"] % 2, row["answer"].isupper()) for row in answers} == {(0, False), (1, True)}
+
+
 def test_a_file_per_split(rows):
     assert {row["image"] for row in support.predictions(run("train.jsonl"))} == {
         f"val{i}.png" for i in range(4)

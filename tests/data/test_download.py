@@ -16,7 +16,7 @@ from tests.data.loopback import serving, zipped
 from tests.data.official_files import build, write, write_all
 from vqa.data import coco, vqa_challenge
 from vqa.data.download import Source, fetching, transfer
-from vqa.data.download.space import Need, check_space
+from vqa.data.download.fetching import Need, check_space
 from vqa.errors import VQAError
 
 NOISE = random.Random(0).randbytes(10_000)

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 from vqa.data.dataset import Dataset, check_option
 from vqa.data.download import Source, fetching
 from vqa.data.download.source import count_pictures, is_present
-from vqa.data.download.space import Need
 from vqa.data.example import Example
 from vqa.data.splitting import hold_out
 from vqa.errors import VQAError
@@ -61,7 +60,7 @@ class Benchmark(Dataset):
         arriving = self.count_images(
             [split for split in splits if missing.keys() & self.image_sources(split)]
         )
-        cache = Need("cache_dir", cache_dir, cache_bytes(arriving) if arriving else 0)
+        cache = fetching.Need("cache_dir", cache_dir, cache_bytes(arriving) if arriving else 0)
         fetching.check_room(missing, self.data_dir, cache)
 
     def _missing(self, splits: Sequence[str], images: bool, download: bool) -> dict[Path, Source]:

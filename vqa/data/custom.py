@@ -67,7 +67,7 @@ class CustomDataset(Dataset):
             raise VQAError("data.questions and data.train both name the training questions. Set one to null.")
         check_option("task", task, TASKS)
         self.task = task
-        self._images = None if images is None else Path(str(images)).expanduser()
+        self._images = images
         self._separate = {split: name for split, name in (("val", val), ("test", test)) if name is not None}
         if questions is None and train is None and not self._separate:
             if images is None:
@@ -149,9 +149,7 @@ class CustomDataset(Dataset):
         names = {split: {example.image for example in self.read(split)} for split in splits}
         for split in splits if not self.skip_bad_images else ():
             if blank := [entry for entry in self._part(split).lacking.get("picture", ()) if entry.is_blank]:
-                advice = (
-                    'Fill it in if it means "as above", or leave such rows out with skip_bad_images=true.'
-                )
+                advice = 'Fill it in if it means "as above", or leave it out with skip_bad_images=true.'
                 raise row_error(blank[0].file, blank[0].row, f"'image' is empty. {advice}")
         for split in SPLITS:
             if split != "test" or split not in self._files:  # training never opens a test table

@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +12,21 @@ from filelock import FileLock, Timeout
 from vqa.data.download import transfer
 from vqa.data.download.archives import BadArchive, unpack
 from vqa.data.download.source import Source, count_pictures
-from vqa.data.download.space import Need, check_space
 from vqa.errors import VQAError
 from vqa.files import in_units
+from vqa.progress import say
 
 _TEXT_EXPANSION = 20  # an allowance for zipped JSON; photographs do not compress
+
+
+@dataclass(frozen=True)
+class Need:
+    key: str  # the setting that moves the folder
+    folder: Path  # which need not exist yet
+    size: int
+
+    def __str__(self) -> str:
+        return f"{in_units(self.size)} in {self.folder} ({self.key})"
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,26 @@ def check_room(missing: Mapping[Path, Source], data_dir: Path, cache: Need) -> N
     needs = [Need("data_dir", data_dir, _peak(_plan(missing, data_dir))), cache]
     if needs := [need for need in needs if need.size]:
         check_space(needs)
-        print(f"Disk needed: {' and '.join(map(str, needs))}.", file=sys.stderr)
+        say(f"Disk needed: {' and '.join(map(str, needs))}.")
+
+
+def check_space(needs: Sequence[Need]) -> None:
+    """Needs on one file system count together."""
+    by_disk: dict[int, list[Need]] = defaultdict(list)
+    for need in needs:
+        by_disk[_nearest_existing(need.folder).stat().st_dev].append(need)
+    for sharing in by_disk.values():
+        free = shutil.disk_usage(_nearest_existing(sharing[0].folder)).free
+        if sum(need.size for need in sharing) > free:
+            raise VQAError(
+                f"This needs {' and '.join(map(str, sharing))}, but that disk has {in_units(free)} free. "
+                f"Make room, or set {' or '.join(f'{need.key}=DIR' for need in sharing)} to another disk."
+            )
+
+
+def _nearest_existing(folder: Path) -> Path:
+    folder = folder.resolve()
+    return next(filter(Path.exists, (folder, *folder.parents)))
 
 
 def _listing(missing: Mapping[Path, Source]) -> str:
@@ -78,7 +107,7 @@ def _alone_in(data_dir: Path) -> Iterator[None]:
     try:
         held = lock.acquire(timeout=1)
     except Timeout:
-        print(f"Waiting for another job's download into {data_dir}.", file=sys.stderr)
+        say(f"Waiting for another job's download into {data_dir}.")
         held = lock.acquire()
     with held:
         yield
@@ -116,19 +145,16 @@ def _peak(steps: Sequence[_Step]) -> int:
 
 
 def _announce(steps: Sequence[_Step], data_dir: Path) -> None:
-    remotes = [step.origin for step in steps if isinstance(step.origin, transfer.Remote)]
-    lines = []
-    if remotes:
+    if remotes := [step.origin for step in steps if isinstance(step.origin, transfer.Remote)]:
         at_least = "at least " if any(remote.size is None for remote in remotes) else ""
-        total = sum(step.to_download for step in steps)
-        lines.append(f"Downloading {at_least}{in_units(total)} into {data_dir}:")
+        say(f"Downloading {at_least}{in_units(sum(step.to_download for step in steps))} into {data_dir}:")
     for remote in remotes:
         size = "size unknown" if remote.size is None else in_units(remote.size)
         arrived = f", of which {in_units(remote.arrived())} is here" if remote.arrived() else ""
-        lines.append(f"  {remote.source.url} ({size}{arrived})")
-    lines += [f"Unpacking {step.origin}" for step in steps if isinstance(step.origin, Path)]
-    for line in lines:
-        print(line, file=sys.stderr)
+        say(f"  {remote.source.url} ({size}{arrived})")
+    for step in steps:
+        if isinstance(step.origin, Path):
+            say(f"Unpacking {step.origin}")
 
 
 def _get(step: _Step) -> None:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from vqa.data.dataset import Task
 from vqa.data.tables.cells import flattened, is_filled, parse_list, text_of
 from vqa.data.tables.choices import OPTION_COLUMNS, OPTION_LIST, letter_position, number_in, without_labels
-from vqa.data.tables.records import row_error
 from vqa.data.tables.rows import Row
 from vqa.errors import VQAError
 from vqa.metrics.answers import answer_key
@@ -24,7 +23,6 @@ _POINTING = {  # the ways, other than by its text, in which a cell says which ch
 }
 _LETTERS = re.compile(r"\(?[A-E]\)?")
 _MOST_VOTES = 1000
-_INDEX_WITHOUT_CHOICES = "data.answer_kind=index needs choices. Name their column with data.columns.choices."
 
 
 class Answers(NamedTuple):
@@ -36,7 +34,12 @@ class Answers(NamedTuple):
 
 class AnswerCells:
     def __init__(
-        self, rows: Sequence[Row], roles: Sequence[str], kind: str, separator: str | None, task: Task
+        self,
+        rows: Sequence[Row],
+        roles: Sequence[str],
+        kind: str,
+        separator: str | None,
+        task: Task = "open_ended",
     ) -> None:
         """`roles` are those that the table has columns for."""
         self.kind = kind
@@ -55,8 +58,11 @@ class AnswerCells:
         self.keeps_labels = not self.choice_columns  # as in `B. wood`, where the answer is written so too
         if has_choices:
             self._decide(rows)
-        elif kind == "index":
-            raise row_error(rows[0].path, rows[0].number, _INDEX_WITHOUT_CHOICES)
+            has_choices = bool(self.choice_columns) or not self.guessed
+        if not has_choices and (kind == "index" or task == "multiple_choice"):
+            key = "answer_kind=index" if kind == "index" else "task=multiple_choice"
+            advice = "Name their column with data.columns.choices=NAME."
+            raise VQAError(f"{rows[0].path} has no choices, which data.{key} needs. {advice}")
 
     def _decide(self, rows: Sequence[Row]) -> None:
         pairs = list(self._pointers(rows))

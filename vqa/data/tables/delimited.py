@@ -2,7 +2,8 @@
 
 import csv
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -19,11 +20,11 @@ _TOP_CHARACTERS = 2**17
 
 def delimited_records(path: Path, file: TextIO, columns: Columns) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    lines = _Lines(path, file)
-    top = lines.peek()
+    top = [line.removeprefix("\ufeff") for line in file.readlines(1)] + file.readlines(_TOP_CHARACTERS)
+    lines = _Lines(path, file, deque(top))
     # The delimiter is the one under which the header appears; csv.Sniffer is misled by commas in questions.
     headers = {
-        delimiter: columns.find_header(list(islice(_reader(iter(top), delimiter), HEADER_ROWS)))
+        delimiter: columns.find_header(list(islice(_reader(top, delimiter), HEADER_ROWS)))
         for delimiter in _DELIMITERS
     }
     delimiter = max(headers, key=lambda delimiter: headers[delimiter].fit)
@@ -35,7 +36,12 @@ def delimited_records(path: Path, file: TextIO, columns: Columns) -> Iterator[Re
     width = len(header)
     first_wide = None
     any_fitting = False
-    for number, row in _rows(path, lines, delimiter, start, width):
+    for number, row in enumerate(_rows(lines, delimiter, width), start + 1):
+        if row is None:
+            raise VQAError(
+                f"{path}, row {number}: a quoted cell does not end properly. "
+                'Close the quote, and write a quote inside it as "".'
+            )
         if len(row) <= width:
             any_fitting = any_fitting or any(row)
         elif any(row):
@@ -50,72 +56,47 @@ def delimited_records(path: Path, file: TextIO, columns: Columns) -> Iterator[Re
         yield Record(number, header, row)
 
 
+@dataclass
 class _Lines:
     """A file's lines. Those of the current row are remembered, so that they can be read another way."""
 
-    def __init__(self, path: Path, file: TextIO) -> None:
-        self.path = path
-        self.file = file
-        self.current: list[str] = []
-        self._ahead: deque[str] = deque()
+    path: Path
+    file: TextIO
+    ahead: deque[str]  # come before the rest of the file
+    current: list[str] = field(default_factory=list)
 
-    def __iter__(self) -> "_Lines":
-        return self
-
-    def __next__(self) -> str:
-        line = self._ahead.popleft() if self._ahead else self.file.readline(MAX_ROW_CHARACTERS + 1)
-        if not line:
-            raise StopIteration
-        if len(line) > MAX_ROW_CHARACTERS:
-            raise VQAError(
-                f"{self.path} has a row of more than {MAX_ROW_CHARACTERS:,} characters, which is the limit."
-            )
-        self.current.append(line)
-        return line
-
-    def put_back(self, lines: list[str]) -> None:
-        self._ahead.extendleft(reversed(lines))
-
-    def peek(self) -> list[str]:
-        """The first lines, without a byte-order mark."""
-        size = 0
-        while size < _TOP_CHARACTERS and (line := next(self, "")):
-            size += len(line)
-        top = [line.removeprefix("\ufeff") for line in self.current[:1]] + self.current[1:]
-        self.put_back([line for line in top if line])
-        return top
+    def __iter__(self) -> Iterator[str]:
+        self.current = []
+        while line := self.ahead.popleft() if self.ahead else self.file.readline(MAX_ROW_CHARACTERS + 1):
+            if len(line) > MAX_ROW_CHARACTERS:
+                raise VQAError(
+                    f"{self.path} has a row of more than {MAX_ROW_CHARACTERS:,} characters, the limit."
+                )
+            self.current.append(line)
+            yield line
 
 
-def _reader(lines: Iterator[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
+def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _rows(
-    path: Path, lines: _Lines, delimiter: str, number: int, width: int
-) -> Iterator[tuple[int, list[str]]]:
-    """Quotes enclose a cell, as in CSV. Where they cannot, and the line is a whole row, they are text."""
-    # Strict, because otherwise one stray quote swallows the rows after it without a word.
-    reader = _reader(lines, delimiter, strict=True)
+def _rows(lines: _Lines, delimiter: str, width: int) -> Iterator[list[str] | None]:
+    """Quotes enclose a cell, as in CSV. Where they cannot, they are text if the line is a whole row."""
     while True:
-        number += 1
-        lines.current = []
         try:
-            row = next(reader)
-            is_quoted = not _swallowed_rows(row, lines.current, delimiter, width)
+            # Strict, because otherwise one stray quote swallows the rows after it without a word.
+            row = next(_reader(lines, delimiter, strict=True))
+            if not _swallowed_rows(row, lines.current, delimiter, width):
+                yield row
+                continue
         except StopIteration:
             return
         except csv.Error:
-            is_quoted = False
-        if not is_quoted:
-            row = lines.current[0].rstrip("\n").split(delimiter)
-            lines.put_back(lines.current[1:])
-            is_open = delimiter not in _RARELY_QUOTED and any(cell.count('"') % 2 for cell in row)
-            if len(row) != width or is_open:
-                raise VQAError(
-                    f"{path}, row {number}: a quoted cell does not end properly. "
-                    'Close the quote, and write a quote inside it as "".'
-                )
-        yield number, row
+            pass
+        row = lines.current[0].rstrip("\n").split(delimiter)
+        lines.ahead.extendleft(reversed(lines.current[1:]))
+        is_open = delimiter not in _RARELY_QUOTED and any(cell.count('"') % 2 for cell in row)
+        yield None if len(row) != width or is_open else row
 
 
 def _swallowed_rows(row: list[str], lines: list[str], delimiter: str, width: int) -> bool:

@@ -34,15 +34,16 @@ def _rows(frame: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
         yield from arrow_rows(batches, frame.features.to_dict() if frame.features else {})
     else:
         frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
+        singles = frame.select_dtypes("float32").columns  # or 0.1 would read as 0.10000000149
+        frame = frame.astype(dict.fromkeys(singles, str)).astype(dict.fromkeys(singles, float))
         header = tuple(map(str, frame.columns))
         for values, gaps in zip(frame.itertuples(index=False), frame.isna().to_numpy(), strict=True):
             yield header, [None if gap else _plain(cell) for cell, gap in zip(values, gaps, strict=True)]
 
 
 def _plain(cell: Any) -> Any:
-    if isinstance(cell, float):  # one gap makes a column of integers floats, and float32 has 7 digits
-        is_single = float(np.float32(cell)) == cell
-        return int(cell) if cell.is_integer() else float(str(np.float32(cell))) if is_single else cell
+    if isinstance(cell, float) and cell.is_integer():  # one gap makes a column of integers floats
+        return int(cell)
     if isinstance(cell, tuple | np.ndarray) and not is_decoded_image(cell):
         return list(map(_plain, cell))
     return _plain(cell.item()) if isinstance(cell, np.number | np.bool_) else cell
@@ -51,10 +52,14 @@ def _plain(cell: Any) -> Any:
 def store_frame(frame: Any, cache_dir: Path | None = None) -> Path:
     """The table as a JSON Lines file in the cache, named by its content, so that settings can name it."""
     pictures = CellPictures(cache_dir)
+    encoded: dict[int, str | None] = {}  # rows often share one image object
 
     def as_text(cell: Any) -> str:
-        name = pictures.name_of(cell) if isinstance(cell, bytes) or is_decoded_image(cell) else None
-        return str(cell if name is None else pictures.path(name) or name)
+        if is_decoded_image(cell):
+            name = encoded[id(cell)] = encoded.get(id(cell)) or pictures.name_of(cell)
+        else:
+            name = pictures.name_of(cell) if isinstance(cell, bytes) else str(cell)
+        return str(pictures.path(name or "") or name)
 
     content = bytearray()
     for number, header, values, *_ in frame_records(frame):

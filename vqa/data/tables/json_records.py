@@ -19,7 +19,7 @@ _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 
 
 def json_records(path: Path, file: TextIO, columns: Columns) -> Iterator[Record]:
-    values = _streamed(path, file)
+    values = json_values(path, file)
     first = list(islice(values, 2))
     if len(first) == 1:
         for number, (value, implied) in enumerate(_unwrap(path, first[0][1], columns), 1):
@@ -29,7 +29,7 @@ def json_records(path: Path, file: TextIO, columns: Columns) -> Iterator[Record]
             yield _record(path, line, value, columns, None)
 
 
-def _streamed(path: Path, file: TextIO) -> Iterator[tuple[int, Any]]:
+def json_values(path: Path, file: TextIO) -> Iterator[tuple[int, Any]]:
     """Each value with its line's number. From the first line that is no whole value, all is read at once."""
     for line, text in enumerate(file, 1):
         try:

@@ -18,12 +18,12 @@ _TRAIN = re.compile(r"(?<![a-z])train(?:ing)?(?![a-z])", re.IGNORECASE)
 class Pictures:
     """One name is one file, whichever table it is in. `names_in` gives other names where that fails."""
 
-    def __init__(self, images: Path | None, home: Path, cache_dir: Path | None = None) -> None:
+    def __init__(self, images: str | Path | None, home: Path, cache_dir: Path | None = None) -> None:
         """`home` is the main table's folder."""
-        self.images = ImageFolder(images) if images else None
+        self.images = ImageFolder(Path(str(images)).expanduser()) if images else None
         self.home = ImageFolder(home)
         self.cells = CellPictures(cache_dir)
-        self.root = images or home
+        self.root = (self.images or self.home).root
         self.conflicts: list[str] = []  # names with one file beside their table, and another in `images`
 
     def find(self, image: str) -> Path:

@@ -1,9 +1,9 @@
 """A table's questions to be answered: every row in order, with the user's own columns and no answer."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from vqa.data.tables import frames, layout
 from vqa.data.tables.answer_cells import AnswerCells
@@ -17,7 +17,8 @@ from vqa.data.tables.suggestion import suggesting_columns
 from vqa.errors import VQAError
 
 
-class Query(NamedTuple):
+@dataclass
+class Query:
     row: int  # as an editor shows it; of a frame, the position from 1
     header: tuple[str, ...]  # records of JSON may each have their own
     values: tuple[Any, ...]  # a record with several questions gives each the same
@@ -50,34 +51,35 @@ def read_queries(
         readers = table_format.readers(layout.tables_of(table, table_format.split_names), roles)
     row_filter = Filter(table_format.where)
     for reader in readers:
-        pictures = Pictures(Path(images).expanduser() if images else None, reader.path.parent, cache_dir)
-        held: dict[str, str] = {}  # images by their row's `index`, which later rows may give in their place
+        queries = _Queries(reader, table_format, Pictures(images, reader.path.parent, cache_dir))
         with suggesting_columns(table_format):
-            for row in reader:
-                if row_filter.keeps(row.cells, row_filter.wanted):
-                    yield _query(row, reader, table_format, pictures, held)
+            yield from (queries.of(row) for row in reader if row_filter.keeps(row.cells, row_filter.wanted))
 
 
-def _query(
-    row: Row, reader: RowReader, table: TableFormat, pictures: Pictures, held: dict[str, str]
-) -> Query:
-    assert row.record is not None
-    header = row.record.header
-    query = Query(row.number, header, (*row.record.values, *[""] * len(header))[: len(header)])
-    try:
-        query = query._replace(question=question_of(row))
-        name = required_text(pictures.cells.name_of(row.cells.get("image")), "image")
-        if INDEX in row.cells and is_in_cell(name):
-            held[str(row.cells[INDEX])] = name
-        query = query._replace(image=pictures.find(held.get(name, name)))
-        if further := pop_further_images(row, reader):
-            query = query._replace(
-                warning=f"A question takes one picture, so {listing(further)} is not seen."
-            )
-        row.cells.update(answer=None, choice=None)
-        roles = [role for role in reader.taken if table.task == "multiple_choice" or "option:" not in role]
-        return query._replace(
-            choices=AnswerCells([row], roles, "text", table.separator, table.task).read(row).choices
-        )
-    except VQAError as error:
-        return query._replace(error=str(error))
+@dataclass
+class _Queries:
+    reader: RowReader
+    table: TableFormat
+    pictures: Pictures
+    held: dict[str, str] = field(default_factory=dict)  # images by their row's `index`, for later rows
+
+    def of(self, row: Row) -> Query:
+        assert row.record is not None
+        header = row.record.header
+        query = Query(row.number, header, (*row.record.values, *[""] * len(header))[: len(header)])
+        try:
+            query.question = question_of(row)
+            name = required_text(self.pictures.cells.name_of(row.cells.get("image")), "image")
+            if INDEX in row.cells and is_in_cell(name):
+                self.held[str(row.cells[INDEX])] = name
+            query.image = self.pictures.find(self.held.get(name, name))
+            if further := pop_further_images(row, self.reader):
+                query.warning = f"A question takes one picture, so {listing(further)} is not seen."
+            # Without answers, only the task says whether columns such as A and B hold choices.
+            is_choosing = self.table.task == "multiple_choice"
+            roles = [role for role in self.reader.taken if is_choosing or "option:" not in role]
+            row.cells.update(answer=None, choice=None)
+            query.choices = AnswerCells([row], roles, "text", self.table.separator).read(row).choices
+        except VQAError as error:
+            query.error = str(error)
+        return query

@@ -130,7 +130,10 @@ class TableFormat:
             if all(map(Path.is_file, in_cells)):
                 return table
         table = self._read(paths, pictures, strict, divided)
-        with suppress(OSError, ValueError), replacing(cached) as temporary:  # the cache only saves work
+        with (
+            suppress(OSError, ValueError, RuntimeError),
+            replacing(cached) as temporary,
+        ):  # it only saves work
             temporary.write_bytes(adapter.dump_json(table))
         return table
 
@@ -152,16 +155,8 @@ class TableFormat:
                 example = examples.of(row, position)
                 group = required_text(row.cells.get("group"), "group").casefold() if has_group else None
             is_blank = row.cells.get("image", "") == ""
-            table.entries.append(
-                Entry(example, str(row.path), row.number, splits.get(position), group, is_blank)
-            )
-        if (
-            self.task == "multiple_choice"
-            and table.entries
-            and not any(e.example.choices for e in table.entries)
-        ):
-            advice = "Name their column with data.columns.choices=NAME, or use data.task=open_ended."
-            raise VQAError(f"{paths[0]} has no choices. {advice}")
+            entry = Entry(example, str(row.path), row.number, splits.get(position), group, is_blank)
+            table.entries.append(entry)
         unused = OPTION_COLUMNS.keys() - examples.answer_cells.choice_columns
         table.columns = {role: name for role, name in table.columns.items() if role not in unused}
         table.remarks += examples.answer_cells.remarks()
