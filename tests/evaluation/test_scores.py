@@ -1,8 +1,12 @@
 import math
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+from tests.custom.tables import write_table
+from vqa.batching.parsed import parse
+from vqa.data.custom import CustomDataset
 from vqa.data.example import Example
 from vqa.evaluation.predictions import Prediction
 from vqa.evaluation.scores import frequency_band, score
@@ -125,3 +129,20 @@ def test_the_table_shows_the_largest_groups_and_labels_stay_text():
         assert row in rows
     assert [row[1] for row in rows if row[0] == "type"] == [str(n) for n in range(10, 20)]
     assert rows[-1][:2] == ["(10", "more"]
+
+
+def test_a_tables_spellings_of_yes_are_one_class_and_its_signs_are_words(tmp_path):
+    asked = [
+        ("Is it below -5?", "yes"),
+        ("Is it below 5?", "yes."),
+        ("Is it A-?", "Yes!"),
+        ("Is it A?", "yes"),
+    ]
+    rows = [{"image": "a.png", "question": question, "answer": answer} for question, answer in asked]
+    dataset = CustomDataset(tmp_path, test=write_table(tmp_path / "q.csv", rows))
+    examples = dataset.read("test")
+    split = parse(examples, dataset.scoring.key)
+    assert split.answers == ["yes"]
+    words = np.split(split.tokens.values, split.tokens.offsets[1:-1])
+    assert len({tuple(question) for question in words}) == 4
+    assert score(dataset, examples, [Prediction(n, "yes") for n in range(4)]).summary["accuracy"] == 100

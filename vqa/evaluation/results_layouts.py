@@ -73,17 +73,20 @@ def _table(path: Path, is_known: IsKnown, lines: list[str]) -> Iterator[tuple[st
                 yield f"row {row.number}", dict.fromkeys(header) | dict(zip(header, row.values, strict=False))
         return
     starts = [_FIRST_CELL.match(line) for line in lines if line.strip()]
-    if lines and 2 * sum(bool(start and is_known(start[1].strip())) for start in starts) < len(starts):
+    cells = [start[1].strip() for start in starts if start]
+    # Another split's ids are not known, but every row has its own.
+    if 2 * sum(map(is_known, cells)) < len(starts) and len(set(cells)) < len(starts):
         yield from ((f"line {number}", {"line": line}) for number, line in enumerate(lines, 1))
     else:
         for row in records.read_records(path, _NO_HEADER):
-            if any(map(is_filled, row.values)):
+            if sum(map(is_filled, row.values)) > 1:  # else a title, or a question that has no answer
                 yield f"row {row.number}", _record(list(row.values))
 
 
 def _record(value: Any) -> Fields:
     if isinstance(value, list) and len(value) > 1:
-        return {"question_id": value[0]} | {f"column {n}": cell for n, cell in enumerate(value[1:], 2)}
+        cells = {f"column {number}": cell for number, cell in enumerate(value[1:], 2) if is_filled(cell)}
+        return {"question_id": value[0]} | cells
     return value if isinstance(value, dict) else {"value": value}
 
 
