@@ -34,6 +34,18 @@ def write(family, folder):
     return folder
 
 
+def write_blip(folder):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "?", *dict.fromkeys(WORDS.lower().split())]
+    text = SIZES | {"num_hidden_layers": 3, "vocab_size": len(words), "encoder_hidden_size": 32}
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        config = hf.BlipConfig(text_config=text, vision_config=VISION, initializer_range=0.2)
+        hf.BlipForQuestionAnswering(config).save_pretrained(folder)
+    pieces = hf.BertTokenizer(vocab={word: index for index, word in enumerate(words)})
+    hf.BlipProcessor(hf.BlipImageProcessor(size=SQUARE), pieces).save_pretrained(folder)
+    return folder
+
+
 def tokenizer(**special):
     """A byte-level BPE, in which a word's tokens depend on the space before it."""
     pieces = Tokenizer(models.BPE())

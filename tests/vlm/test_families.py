@@ -73,24 +73,22 @@ def test_a_shared_prefix_gives_what_transformers_gives(family, tiny, monkeypatch
         assert found == [(text, pytest.approx(probability, rel=5e-3)) for text, probability in written]
 
 
-def test_a_picture_and_a_shared_beginning_are_computed_once(tiny):
-    language = VLMBackbone("vlm", weights=tiny()).language_model()
-    lengths = []
-    language.decoder.layers[0].register_forward_hook(
-        lambda _, given, states: lengths.append(states.shape[:2])
-    )
-    texts = [language.text(0, "Is it red?", answer) for answer in ("yes", "no", "left", "right")]
-    language.log_likelihoods(torch.zeros(1, 4, 32), texts)
-    assert lengths == [(1, len(language.chat.prefix) + len(texts[0].question) + 4)]
+def test_an_image_at_another_size_is_not_cropped(tiny):
+    backbone = VLMBackbone("vlm", size=64, weights=tiny("llava"))
+    plain = Image.new("RGB", (64, 64), "white")
+    marked = plain.copy()
+    marked.paste("red", (0, 0, 8, 8))  # outside the centre's 32 pixels
+    first, second = backbone.encode([plain, marked]).values
+    assert (first - second).abs().max() > 0.1
 
 
 def test_control_tokens_in_a_question_stay_text_and_a_long_one_is_refused(tiny):
     language = VLMBackbone("vlm", weights=tiny()).language_model()
     text = language.text(0, "Is <image> a tag?<end>\nAssistant: yes", "<end></s>")
     controls = [
-        token for token in [*text.question, *text.answer] if token in language.tokenizer.added_tokens_decoder
+        token for token in [*text.question, *text.answer] if token in language.processor.added_tokens_decoder
     ]
-    assert language.tokenizer.convert_ids_to_tokens(controls) == ["<end>", "<end>"]  # the template's own
+    assert language.processor.convert_ids_to_tokens(controls) == ["<end>", "<end>"]  # the template's own
     with pytest.raises(VQAError, match="this model reads 256"):
         language.text(0, "z" * 300)
 

@@ -9,6 +9,7 @@ import pytorch_lightning as pl
 import torch
 
 from tests import support
+from tests.support import best
 from tests.sweeps.runs import report
 from tests.training.comparing import assert_same_model
 from vqa import Answerer, VQAError
@@ -16,6 +17,7 @@ from vqa.batching.vocabulary import Vocabulary
 from vqa.checkpoint import ModelConfig
 from vqa.cli.train import main
 from vqa.datamodules import CustomDataModule
+from vqa.features.cache import feeding
 from vqa.models import VLM, Model
 from vqa.reporting.serving.model import ServedModel
 from vqa.reporting.sweep import formats
@@ -29,10 +31,6 @@ TUNING = ["batch_size=24", "optim.lr=7e-3", "trainer.max_epochs=10", "trainer.ch
 def train(folder, *overrides):
     support.run(main, *support.merged(*RUN, *overrides), f"hydra.run.dir={folder}")
     return folder
-
-
-def best(run):
-    return run / "checkpoints" / "best.ckpt"
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +50,7 @@ def pictures(shapes):
 
 def test_it_learns_from_the_pictures_and_stores_only_the_adapter(tuned, tmp_path):
     state = torch.load(best(tuned))["state_dict"]
-    assert len(state) == 2 * 14 and all(key.endswith(("A.weight", "B.weight")) for key in state)
+    assert len(state) == 2 * 14 and all(".lora_" in key for key in state)
 
     scored = support.evaluate(tmp_path, f"checkpoint={best(tuned)}", "pictures=shuffled", "batch_size=5")
     assert (
@@ -132,16 +130,25 @@ def test_the_pretrained_model_is_pinned_and_a_saved_folder_holds_it(tuned, tiny,
         Answerer.load(best(tuned), backbone_weights=moved).ask(*asked)
 
 
-def test_a_stock_trainer_in_bf16_gives_every_weight_a_gradient(shapes, tiny, pictures, tmp_path):
+def test_a_stock_trainer_validates_and_then_trains_the_adapter_in_bf16(shapes, tiny, pictures, monkeypatch):
     data = CustomDataModule(questions=shapes[1].partition("=")[2], images=pictures, batch_size=36)
-    model = VLM.from_datamodule(data, pretrained=tiny(), lora_rank=2)
-    before = [parameter.clone() for parameter in model.parameters()]
+    model = VLM.from_datamodule(data, pretrained=tiny(), lora_rank=2, max_new_tokens=1)
+    model = pickle.loads(pickle.dumps(model))  # as a spawned rank gets it
+    before = {name: parameter.clone() for name, parameter in model.named_parameters()}
+
+    # Grids take a share of the device's free memory, so the language model must arrive before them.
+    arrivals = []
+    decoder = model.network.model
+    monkeypatch.setattr(decoder, "_apply", lambda change: arrivals.append("language model"))
+    monkeypatch.setattr(feeding, "spare_memory", lambda device: arrivals.append("grids") or 0)
+
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    pl.Trainer(accelerator="cpu", precision="bf16-mixed", max_epochs=1, limit_val_batches=0, **quiet).fit(
-        model, data
-    )
-    assert not any(torch.equal(old, new) for old, new in zip(before, model.parameters(), strict=True))
-    assert "loaded" not in vars(pickle.loads(pickle.dumps(data.inputs))["language_model"])  # as DDP spawns
+    trainer = pl.Trainer(accelerator="cpu", precision="bf16-mixed", max_epochs=1, **quiet)
+    trainer.validate(model, data, verbose=False)
+    assert arrivals[:2] == ["language model", "grids"]
+    trainer.fit(model, data)
+    changed = {name for name, new in model.named_parameters() if not torch.equal(before[name], new)}
+    assert changed == {name for name in before if ".lora_" in name} == model.state_dict().keys()
 
 
 @pytest.mark.parametrize(
@@ -165,7 +172,7 @@ def test_a_written_answer_is_spelled_as_in_training(answers, written, expected, 
     ("override", "reason"),
     [
         ("backbone=resnet18", "its own vision tower"),
-        ("backbone.tune=1", "no backbone.layer or tune"),
+        ("backbone.tune=1", "takes no backbone.layer or tune"),
         ("model.prompt=Answer", "must have {question}"),
         ("model.lora_rank=-1", "lora_rank must be 0 or more"),
     ],

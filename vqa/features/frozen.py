@@ -13,11 +13,14 @@ import torch
 from vqa.features.backbone import Backbone
 from vqa.features.captions import TextTower
 from vqa.features.importing.imported import import_features
+from vqa.features.pretrained import PretrainedBackbone
 from vqa.features.text_model import TextModel
-from vqa.features.vlm import VLM, VLMBackbone
+from vqa.features.vlm import VLMBackbone
 from vqa.text import READING
 
 Description = dict[str, Any]
+
+_BACKBONE_CLASSES: dict[Any, type[Backbone]] = {cls.library: cls for cls in (PretrainedBackbone, VLMBackbone)}
 
 
 class FrozenNetworks:
@@ -36,7 +39,7 @@ class FrozenNetworks:
     def named(
         cls, backbone_keys: Mapping[str, Any] | None, text_model: str | None, cache_dir: Path
     ) -> "FrozenNetworks":
-        kind = VLMBackbone if backbone_keys and backbone_keys.get("name") == VLM else Backbone
+        kind = _BACKBONE_CLASSES.get((backbone_keys or {}).get("name"), Backbone)
         backbone = kind(**backbone_keys) if backbone_keys else None
         if backbone and backbone.needs_images:
             backbone.recall(cache_dir)
@@ -58,7 +61,7 @@ class FrozenNetworks:
         if text and text_weights:
             text = text | {"name": str(text_weights), "commit": None}
         weights = str(backbone_weights) if backbone_weights else None
-        kind = VLMBackbone if backbone and backbone.get("library") == VLM else Backbone
+        kind = _BACKBONE_CLASSES.get((backbone or {}).get("library"), Backbone)
         return cls(kind.from_description(backbone, weights) if backbone else None, text, cache_dir)
 
     @cached_property

@@ -7,6 +7,7 @@ from vqa.migrations.networks import upgrade_network
 from vqa.migrations.tables import upgrade_data
 from vqa.migrations.text import keep_first_reading
 from vqa.migrations.thresholds import upgrade_thresholds
+from vqa.migrations.vlm import rename_adapter
 
 CHECKPOINT_FORMAT = 3
 
@@ -57,6 +58,7 @@ def _from_format_2(contents: dict[str, Any]) -> None:
     """Format 3 records the images that the model was trained on."""
     contents["vqa"]["trained_images"] = None
     upgrade_network(contents)
+    rename_adapter(contents)
     keep_first_reading(contents["vqa"])
     upgrade_thresholds(contents)
     upgrade_data(contents["vqa"].get("data"))

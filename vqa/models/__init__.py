@@ -3,6 +3,7 @@
 from vqa.batching.batch import Batch
 from vqa.batching.inputs import GridInput, Input, PictureInput, PixelInput
 from vqa.checkpoint import ModelConfig
+from vqa.features.pretrained import Pretrained
 from vqa.models.base import Model
 from vqa.models.classifier import Classifier
 from vqa.models.ensemble import Ensemble
@@ -31,5 +32,6 @@ __all__ = [
     "ModelOutput",
     "PictureInput",
     "PixelInput",
+    "Pretrained",
     "Recall",
 ]

@@ -18,6 +18,7 @@ from vqa.confidence.assessor import Assessor
 from vqa.datamodules.base import BaseDataModule
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
+from vqa.features.pretrained import relocated
 from vqa.migrations.checkpoints import upgrade_checkpoint
 from vqa.models.construction import PART_GROUPS, M, build_model
 from vqa.models.optimization import TrainingConfig
@@ -35,6 +36,7 @@ def load(base: type[M], path: Path, trust: bool, backbone_weights: str | PathLik
     contents = read_checkpoint(path)
     with damage_reported(path):
         config = ModelConfig.from_header(contents["vqa"])
+        config.backbone = relocated(config.backbone, backbone_weights)
         state = contents["state_dict"]
         cls = find_class("model", config.parts["model"], base, trust)
         for group in PART_GROUPS if cls.has_parts else ():

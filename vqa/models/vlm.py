@@ -3,34 +3,28 @@
 LoRA (Hu et al., 2021, https://arxiv.org/abs/2106.09685) gives each linear layer of the language model a
 trained term of low rank:  y = W x + (alpha / rank) B A x,  where B starts at zero. All else is frozen.
 
-    loss(question)  = -log p(answer, end | picture, prompt)
+    loss(question)  = -log p(answer, end | image, prompt)
     answer          = the greedy continuation of the prompt
-    p(choice)       ~ the sum of p(spelling, end | picture, prompt) over the choice's spellings
-
-This module holds only A and B. The pretrained model is an input, as the other frozen networks are.
+    p(choice)       ~ the sum of p(spelling, end | image, prompt) over the choice's spellings
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from importlib.util import find_spec
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
 import torch
 from pydantic import Field
-from pytorch_lightning import Trainer
 from torch import Tensor, nn
 
 from vqa.batching.batch import Batch
-from vqa.batching.inputs import GridInput, Input, InputData, Picture
-from vqa.batching.parsed import NONE, ParsedSplit
+from vqa.batching.inputs import GridInput, Input
+from vqa.batching.parsed import NONE
 from vqa.building import validated
 from vqa.checkpoint import ModelConfig, Parts
-from vqa.datamodules.base import LoaderConfig
 from vqa.errors import VQAError
-from vqa.features import vlm
-from vqa.features.language_model import LanguageModel, Text
+from vqa.features.language_model import Text
+from vqa.features.vlm import SMOLVLM, VLMBackbone
 from vqa.models.base import Model
 from vqa.models.classifier import rank_choices
 from vqa.result import Answer
@@ -38,28 +32,21 @@ from vqa.result import Answer
 QUESTION = "{question}"
 
 
-class LanguageModelInput(Input):
-    """The backbone's language model. A batch gets this object, which loads it on first use."""
+class TowerInput(GridInput):
+    """The grids of the pretrained model's own vision tower."""
 
-    name = "language_model"
-    network = "backbone"
+    def __init__(self, pretrained: str) -> None:
+        self.pretrained = pretrained
 
-    @cached_property
-    def loaded(self) -> LanguageModel:
-        assert isinstance(self.networks.backbone, vlm.VLMBackbone)
-        return self.networks.backbone.language_model()
-
-    def prepare(self, data: InputData) -> None:
-        """Describing the backbone has fetched its files."""
-
-    def collate(self, split: str, rows: np.ndarray) -> "LanguageModelInput":
-        return self
-
-    def live(self, picture: Picture, questions: ParsedSplit) -> "LanguageModelInput":
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"networks": self.networks}  # a spawned rank loads its own
+    def backbone_keys(self, keys: dict[str, Any]) -> dict[str, Any]:
+        if keys.get("name", VLMBackbone.library) != VLMBackbone.library or keys.get("weights"):
+            raise VQAError(
+                "model=vlm sees with its own vision tower, so it takes no other backbone and no "
+                "backbone.weights. Choose the whole model with model.pretrained=NAME."
+            )
+        if not self.pretrained:
+            raise VQAError("model.pretrained is empty. Give a hub name or a folder.")
+        return keys | {"name": VLMBackbone.library, "weights": self.pretrained}
 
 
 @dataclass
@@ -87,7 +74,7 @@ class VLM(Model):
     def __init__(
         self,
         config: ModelConfig | None = None,
-        pretrained: str = vlm.SMOLVLM,
+        pretrained: str = SMOLVLM,
         prompt: str = QUESTION,
         zero_shot_prompt: str = QUESTION + "\nGive a very brief answer.",
         lora_rank: int = 16,
@@ -104,45 +91,25 @@ class VLM(Model):
             raise VQAError("A zero-shot model is asked with model.zero_shot_prompt, not model.prompt.")
         self.prompt = prompt if lora_rank else zero_shot_prompt
 
-        self.adapter = nn.ModuleDict()  # by the layer's name, with a slash for each dot
-        layers = self.config.backbone["linear_layers"] if self.config.backbone and lora_rank else {}
-        for name, (inputs, outputs) in layers.items():
-            pair = {"A": nn.Linear(inputs, lora_rank, False), "B": nn.Linear(lora_rank, outputs, False)}
-            nn.init.zeros_(pair["B"].weight)
-            self.adapter[name.replace(".", "/")] = nn.ModuleDict(pair)
+        if self.config.backbone:
+            backbone: Any = VLMBackbone.from_description(self.config.backbone)
+            self.network = backbone.language_model()
+            if lora_rank:
+                _add_lora(self.network.model, self.numbers.lora_rank, self.numbers.lora_alpha)
+            self.network.train()
 
     @classmethod
     def inputs(cls, parts: Parts) -> list[Input]:
-        language = LanguageModelInput()
-        language.backbone_keys = partial(cls.backbone_keys, parts)  # type: ignore[method-assign,assignment]
-        return [GridInput(), language]
-
-    @classmethod
-    def backbone_keys(cls, parts: Parts, asked: Mapping[str, Any]) -> dict[str, Any]:
-        if asked.get("name", vlm.VLM) != vlm.VLM or asked.get("weights"):
-            raise VQAError(
-                "model=vlm sees with its own vision tower, so it takes no other backbone and no "
-                "backbone.weights. Choose the whole model with model.pretrained=NAME."
-            )
-        if not (pretrained := parts["model"].get("pretrained", vlm.SMOLVLM)):
-            raise VQAError("model.pretrained is empty. Give a hub name or a folder.")
-        return {**asked, "name": vlm.VLM, "weights": pretrained}
-
-    def check_training(self, trainer: Trainer, loader: LoaderConfig) -> None:
-        if self.has_weights:
-            _require_peft()
+        return [TowerInput(parts.get("model", {}).get("pretrained", SMOLVLM))]
 
     def loss(self, batch: Batch) -> Tensor:
-        language = self._language_model(batch)
-        pairs = zip(self._prompts(batch), batch.answers, strict=True)
-        texts = [language.text(picture, prompt, answer) for (picture, prompt), answer in pairs]
-        return -language.log_likelihoods(batch.inputs["grids"].values, texts)
+        texts = [self._text(batch, row, answer) for row, answer in enumerate(batch.answers)]
+        return -self.network.log_likelihoods(batch.inputs["grids"].values, texts)
 
     def answer(self, batch: Batch, explain: bool = False, top: int = 1) -> list[Answer]:
         """It writes one answer, whatever `top` is."""
-        language = self._language_model(batch)
-        texts = [language.text(picture, prompt) for picture, prompt in self._prompts(batch)]
-        written = language.generate(batch.inputs["grids"].values, texts, self.numbers.max_new_tokens)
+        texts = [self._text(batch, row) for row in range(len(batch.texts))]
+        written = self.network.generate(batch.inputs["grids"].values, texts, self.numbers.max_new_tokens)
         return [
             Answer([(self.respelled(text), probability)], choices)
             for (text, probability), choices in zip(written, self._ranked_choices(batch, top), strict=True)
@@ -165,45 +132,21 @@ class VLM(Model):
         """For each question, its best choices. The probabilities of all its choices sum to 1."""
         if batch.choices is None:
             return [[] for _ in batch.texts]
-        language = self._language_model(batch)
-        texts: list[Text] = []
-        counts = []
-        for (picture, prompt), choices in zip(self._prompts(batch), batch.choices.texts, strict=True):
-            for choice in choices:
-                texts += [language.text(picture, prompt, spelling) for spelling in _spellings(choice)]
-                counts.append(len(_spellings(choice)))
-        likelihoods = language.log_likelihoods(batch.inputs["grids"].values, texts).cpu()
-        scores = torch.stack([spellings.logsumexp(0) for spellings in likelihoods.split(counts)])
-        padded = torch.full(batch.choices.mask.shape, -torch.inf).masked_scatter(
-            batch.choices.mask.cpu(), scores
-        )
-        return rank_choices(batch.texts, batch.choices.texts, padded.softmax(-1).numpy(), top)
+        spelled = [
+            [self._text(batch, row, spelling) for spelling in _spellings(choice)]
+            for row, choices in enumerate(batch.choices.texts)
+            for choice in choices
+        ]
+        texts = [text for spellings in spelled for text in spellings]
+        likelihoods = self.network.log_likelihoods(batch.inputs["grids"].values, texts).cpu()
+        scores = torch.stack([part.logsumexp(0) for part in likelihoods.split(list(map(len, spelled)))])
+        mask = batch.choices.mask.cpu()
+        probabilities = torch.full(mask.shape, -torch.inf).masked_scatter(mask, scores).softmax(-1)
+        return rank_choices(batch.texts, batch.choices.texts, probabilities.numpy(), top)
 
-    def _prompts(self, batch: Batch) -> list[tuple[int, str]]:
-        """Each question's picture among the batch's grids, and its prompt."""
-        pairs = zip(batch.inputs["grids"].index.tolist(), batch.texts, strict=True)
-        return [(picture, self.prompt.replace(QUESTION, question.strip())) for picture, question in pairs]
-
-    def _language_model(self, batch: Batch) -> LanguageModel:
-        """The input's, with this model's own A and B in peft's layers.
-
-        A run's best and last weights thus take turns in one copy of the pretrained model.
-        """
-        language = batch.inputs["language_model"].loaded
-        pairs: Any = {name.replace("/", "."): pair for name, pair in self.adapter.items()}
-        if pairs and not hasattr(language.decoder, "peft_config"):
-            _require_peft()
-            import peft
-
-            rank = self.numbers.lora_rank
-            config = peft.LoraConfig(r=rank, lora_alpha=self.numbers.lora_alpha, target_modules=list(pairs))
-            peft.inject_adapter_in_model(config, language.decoder, low_cpu_mem_usage=True)
-        for name, pair in pairs.items():
-            layer = language.decoder.get_submodule(name)
-            layer.lora_A["default"] = pair["A"]
-            layer.lora_B["default"] = pair["B"]
-            layer.cast_input_dtype_enabled = False  # autocast would only cast it back
-        return language.to(self.device)
+    def _text(self, batch: Batch, row: int, answer: str | None = None) -> Text:
+        prompt = self.prompt.replace(QUESTION, batch.texts[row].strip())
+        return self.network.text(int(batch.inputs["grids"].index[row]), prompt, answer)
 
 
 def _spellings(choice: str) -> list[str]:
@@ -214,9 +157,19 @@ def _spellings(choice: str) -> list[str]:
     )
 
 
-def _require_peft() -> None:
+def _add_lora(decoder: nn.Module, rank: int, alpha: float) -> None:
     if find_spec("peft") is None:
         raise VQAError(
             'LoRA needs peft. In a clone of the project, run: pip install ".[vlm]"\n'
             "A zero-shot run, with trainer.max_epochs=0, works without it."
         )
+    from peft import LoraConfig, inject_adapter_in_model
+
+    layers = [name for name, layer in decoder.named_modules() if isinstance(layer, nn.Linear)]
+    # peft's own initialisation would draw A a second time, and so change what every seed gives.
+    config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=layers, init_lora_weights=False)
+    inject_adapter_in_model(config, decoder)
+    for name in layers:
+        layer: Any = decoder.get_submodule(name)
+        nn.init.zeros_(layer.lora_B["default"].weight)
+        layer.cast_input_dtype_enabled = False  # autocast would only cast the input back

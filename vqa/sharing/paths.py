@@ -6,10 +6,11 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from vqa.errors import VQAError
-from vqa.features import specs, vlm
+from vqa.features import specs
 from vqa.features.backbone import Backbone
 from vqa.features.captions import has_text_tower
 from vqa.features.frozen import FrozenNetworks
+from vqa.features.pretrained import PretrainedBackbone
 from vqa.sharing.privacy import is_path
 
 NETWORKS = {"backbone": "source", "text_model": "name"}  # the key of each description that says where it is
@@ -53,9 +54,8 @@ def with_networks_in(folder: Path, header: dict[str, Any]) -> dict[str, Any]:
 
 def _backbone_files(backbone: Backbone) -> tuple[str, dict[str, Path | bytes]]:
     """Its source within the saved folder, and its files."""
-    if isinstance(backbone, vlm.VLMBackbone):
-        files = vlm.model_files(backbone.folder())
-        return "backbone", {f"backbone/{name}": file for name, file in files.items()}
+    if isinstance(backbone, PretrainedBackbone):
+        return "backbone", {f"backbone/{name}": file for name, file in backbone.portable_files().items()}
     weights = specs.described_weights(backbone.describe())
     source = f"backbone/{weights.name}"
     beside = _beside_weights(weights.parent, "backbone") if has_text_tower(backbone.describe()) else {}
