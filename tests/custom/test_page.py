@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pytorch_lightning import Trainer
 
 from tests import support
 from tests.custom.tables import write_table
 from vqa.cli import evaluate, train
 from vqa.data.custom import read_examples
+from vqa.models import SAN
 
 pytestmark = pytest.mark.slow
 
@@ -82,6 +84,16 @@ def test_train_then_test(rows, mine):
     assert scores["questions"] == len(answers) > 0
     assert scores["accuracy"] == scores["token_f1"] == pytest.approx(100 * np.mean(right))
     assert not {row["image"] for row in answers} & {row["image"] for row in support.predictions(mine)}
+
+
+def test_a_frame_gives_its_files_result(rows, mine):
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names)
+    model = SAN.load_from_checkpoint(mine / "checkpoints" / "best.ckpt")
+    (scores,) = Trainer(logger=False, enable_progress_bar=False).validate(model, names["data"], verbose=False)
+    validated = [example.question_id for example in names["data"].dataset.read("val")]
+    assert validated == [row["question_id"] for row in support.predictions(mine)]
+    assert scores["val/accuracy"] == pytest.approx(support.metrics(mine)["val"]["accuracy"])
 
 
 def test_odd_paths_and_headers_give_the_plain_files_result(rows, mine):

@@ -66,6 +66,11 @@ def folder(tmp_path_factory):
         "annotations.json": {
             "annotations": [{"question_id": n, "answers": [{"answer": a}] * 10} for n, _, a in ROWS]
         },
+        "questions.json": {
+            "questions": [{"id": n, "img_id": n, "question": q, "active": True} for n, q, _ in ROWS]
+            + [{"id": 9, "active": False}]
+        },
+        "answers.json": {"answers": [{"id": 9 - n, "question_id": n, "answer": a} for n, _, a in ROWS]},
         "panel.json": [
             {"image_id": n, "question": q, "direct_answers": [a] * 10}
             | {"choices": ["x", "y"], "correct_choice_idx": 1}

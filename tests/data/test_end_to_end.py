@@ -14,7 +14,8 @@ from tests.support import evaluate, metrics, predictions, train
 
 pytestmark = pytest.mark.slow
 
-PAGE = (Path(__file__).parents[2] / "docs" / "datasets.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = "".join((DOCS / name).read_text(encoding="utf-8") for name in ("datasets.md", "scores.md"))
 
 
 @pytest.fixture
@@ -86,7 +87,7 @@ def test_missing_data_stops_training_with_its_addresses(tmp_path, capsys):
         assert expected in message
 
 
-def test_the_commands_of_the_page_on_data_sets(shared, tmp_path, monkeypatch):
+def test_the_commands_of_the_pages_on_data_sets_and_scores(shared, tmp_path, monkeypatch):
     """With tiny models. COCO-QA is the whole of it, downloaded; the others are the excerpts."""
     from vqa.cli import evaluate, train
 

@@ -14,6 +14,7 @@ from vqa.metrics.scoring import table_scoring
 class PublishedTables(CustomDataset):
     title: str
     home_page: str  # where a user gets the files
+    answer_rule = "phrase"
     path_keys = ()
 
     def __init__(
@@ -36,7 +37,8 @@ class PublishedTables(CustomDataset):
             reader_version=1,  # the folds that the published figures were measured on
             **keys,
         )
-        self.scoring = table_scoring("text", counts_votes=False, broken_down=("token_f1", "token_recall"))
+        overlaps = ("token_f1", "token_recall")
+        self.scoring = table_scoring(self.answer_rule, counts_votes=False, broken_down=overlaps)
 
     @property
     def splits(self) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ _OPTIONAL = re.compile(r"\([^()]*\)")
 
 class VQAMed(PublishedTables):
     title = "VQA-Med 2019"
+    answer_rule = "text"  # a final full stop counts, as in the measured figures
     home_page = (
         "https://zenodo.org/records/10499039 (training and validation) "
         "and https://github.com/abachaa/VQA-Med-2019 (test)"

@@ -56,6 +56,7 @@ class ImageFolder:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._own_name = _fold(root.absolute().name)
         self._listings: dict[Path, dict[str, list[str]]] = {}
 
     def at(self, image: str) -> list[Path]:
@@ -64,8 +65,7 @@ class ImageFolder:
             return [expected]
         parts = name_parts(image)
         # A path from another machine, or from the folder above, has this folder's name along the way.
-        own_name = _fold(self.root.absolute().name)
-        tails = [parts[i + 1 :] for i, part in enumerate(parts[:-1]) if _fold(part) == own_name]
+        tails = [parts[i + 1 :] for i, part in enumerate(parts[:-1]) if _fold(part) == self._own_name]
         return next(filter(None, map(self._walk, [parts, *tails])), [])
 
     def below(self, image: str) -> list[Path]:

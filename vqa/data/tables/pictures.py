@@ -24,14 +24,16 @@ class Pictures:
         self.home = ImageFolder(home)
         self.cells = CellPictures(cache_dir)
         self.root = (self.images or self.home).root
+        self._found: dict[str, Path] = {}
         self.conflicts: list[str] = []  # names with one file beside their table, and another in `images`
 
     def find(self, image: str) -> Path:
         """The file of `Example.image`; if there is none, where it was expected."""
         if path := self.cells.path(image):
             return path
-        files = self._candidates(image)
-        return the_one(image, files) if files else self.root / image
+        if image not in self._found and (files := self._candidates(image)):
+            self._found[image] = the_one(image, files)
+        return self._found.get(image) or self.root / image
 
     def _candidates(self, image: str) -> list[Path]:
         if self.images is None:
