@@ -10,7 +10,7 @@ from vqa.data.tables import records
 from vqa.data.tables.cells import flattened, is_filled
 from vqa.data.tables.columns import Columns, Picker, fold_header
 from vqa.data.tables.image_folder import has_picture_suffix
-from vqa.data.tables.json_records import _streamed
+from vqa.data.tables.json_records import json_values
 from vqa.errors import VQAError
 
 Fields = dict[str, Any]
@@ -48,7 +48,7 @@ def read_results(path: Path, is_known: IsKnown) -> list[tuple[str, Fields]]:
                 if not re.match(r'\s*[\[{]\s*["{\[]', text := file.read()):
                     return list(_table(path, is_known, text.split("\n")))
                 file.seek(0)
-            values = list(_streamed(path, file))
+            values = list(json_values(path, file))
     except OSError as error:
         raise VQAError(f"Cannot read the predictions in {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
