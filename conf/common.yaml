@@ -12,6 +12,8 @@ hydra:
   # The job writes .hydra/ and its log itself, once it is sure to run: a refused one must touch nothing.
   output_subdir: null
   job_logging:
+    root:
+      handlers: [console]
     handlers:
       file:
         delay: true

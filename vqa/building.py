@@ -9,7 +9,6 @@ import pydantic
 from pydantic_core import ErrorDetails, to_jsonable_python
 
 from vqa.errors import VQAError
-from vqa.migrations.settings import MOVED_CLASSES
 
 T = TypeVar("T")
 
@@ -17,7 +16,7 @@ T = TypeVar("T")
 def find_class(group: str, settings: Mapping[str, Any], base: type[T], trust: bool) -> type[T]:
     """The subclass of `base` that `_target_` names. Without `trust`, only the project's own are imported."""
     target = str(settings.get("_target_"))
-    module, _, name = MOVED_CLASSES.get(target, target).rpartition(".")
+    module, _, name = target.rpartition(".")
     if not trust and not module.startswith("vqa."):
         raise VQAError(
             f"The checkpoint's {group} is {target}, which is not part of this project, and loading it would "

@@ -21,7 +21,6 @@ from vqa.errors import VQAError
 from vqa.evaluation.wording import Wordings
 from vqa.files import replacing
 from vqa.migrations.checkpoints import CHECKPOINT_FORMAT, upgrade_checkpoint
-from vqa.migrations.settings import identity
 from vqa.sharing.download import download_folder, is_hub_name
 from vqa.sharing.folder import read_folder
 
@@ -67,15 +66,13 @@ class ModelConfig:
         """What decides the model's meaning, named as a refusal names it. Paths do not count."""
         backbone = self.backbone or {}
         keys = [*_BACKBONE_KEYS, *(key for key in _OPTIONAL_BACKBONE_KEYS if key in backbone)]
-        return identity(
-            {
-                **self.parts,
-                "data or answers": self.header()["vocabulary"],
-                "backbone": {key: backbone.get(key) for key in keys},
-                "text_model": (self.text_model or {}).get("digest"),
-                "inputs": self.inputs,
-            }
-        )
+        return {
+            **self.parts,
+            "data or answers": self.header()["vocabulary"],
+            "backbone": {key: backbone.get(key) for key in keys},
+            "text_model": (self.text_model or {}).get("digest"),
+            "inputs": self.inputs,
+        }
 
 
 def refuse_other_file(path: Path) -> None:

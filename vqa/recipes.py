@@ -41,6 +41,7 @@ def default_settings(
     return cast(dict[str, Any], OmegaConf.to_container(_compose(tuple(overrides)), resolve=True))
 
 
+@functools.cache
 def choices(group: str) -> list[str]:
     return sorted(path.stem for path in (CONFIG_DIR / group).glob("*.yaml"))
 

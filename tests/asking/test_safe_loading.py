@@ -124,7 +124,7 @@ def test_a_backbones_remote_code_is_not_run(contents, use, mark, repository):
 def test_a_text_models_remote_code_is_not_run(contents, use, mark, repository, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda prompt: "y")  # transformers would otherwise ask
     contents["vqa"]["text_model"] = {"name": str(repository), "digest": "0", "width": 8}
-    contents["vqa"]["parts"]["encoder"] = {"_target_": "vqa.nn.encoders.PretrainedEncoder", "hidden": 16}
+    contents["vqa"]["parts"]["encoder"] = {"_target_": "vqa.models.recall.PretrainedEncoder", "hidden": 16}
     contents["state_dict"] = SAN(ModelConfig.from_header(contents["vqa"])).state_dict()
     with pytest.raises(VQAError, match="Cannot load the text model"):
         use(contents)

@@ -97,11 +97,12 @@ def test_a_finished_sweep_is_skipped_and_reported(stored, capsys, monkeypatch):
         return {path: path.read_bytes() for path in Path("sweep").glob("*/**/*") if path.is_file()}
 
     before = contents()
-    support.run(train.main, *record.SWEEP)
+    sweep = [*record.SWEEP, "profile=paper"]  # that release's defaults
+    support.run(train.main, *sweep)
     assert contents() == before
     assert capsys.readouterr().out.count("Finished earlier, at commit dd505d0") == 2
 
-    support.run(train.main, *support.merged(*record.SWEEP, "seed=2"))
+    support.run(train.main, *support.merged(*sweep, "seed=2", "data.reader_version=1"))
     monkeypatch.setattr("vqa.reporting.sweep.formats.build_plots", lambda report: [])
     (row,) = report(Path("report"), "sweep")
     assert row["seeds"] == "3"  # the new seed joins the two old ones

@@ -1,6 +1,7 @@
 """Hydra's real launchers around jobs that train nothing."""
 
 import gc
+import importlib
 import itertools
 import os
 import re
@@ -92,6 +93,28 @@ def test_a_finished_job_returns_its_score_to_the_sweeper(monkeypatch):
     toy.main("-m", "seed=1,2")
     toy.main("-m", "seed=1,2", "logger=wandb")  # another logger is not another job
     assert (scores, len(toy.calls("."))) == ([31, 32, 31, 32], 2)
+
+
+def test_a_job_is_trained_again_when_its_code_changes_and_not_for_a_comment(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("my_model.py").write_text("import json\nfrom my_layers import WIDTH", encoding="utf-8")
+
+    def jobs_run(layers):
+        Path("my_layers.py").write_text(layers, encoding="utf-8")
+        importlib.invalidate_caches()
+        toy.main("-m", "+model._target_=my_model.Mine")
+        return len(toy.calls(".")), records(".")[0].code_digest
+
+    first = jobs_run("WIDTH = 8")
+    assert jobs_run('"""My layers."""\n\nWIDTH = 8  # enough') == first
+    count, digest = jobs_run("WIDTH = 16")
+    assert count == 2 and digest != first[1]
+
+
+def test_a_job_is_found_by_its_configuration_however_that_was_typed():
+    toy.main("-m", "seed=0", "hydra.sweep.dir=sweep")
+    toy.main("-m", "plan=succeed", "hydra.sweep.dir=sweep")
+    assert len(toy.calls(".")) == len(records(".")) == 1
 
 
 @pytest.mark.slow

@@ -200,7 +200,7 @@ def test_outside_systems_are_scored_on_the_same_questions(tmp_path, no_plots):
     ("name", "damage", "message"),
     [
         ("run.json", lambda text: text[:50], "run.json is damaged"),
-        ("run.json", lambda text: text.replace('"format": 1', '"format": 2'), "newer version"),
+        ("run.json", lambda text: text.replace('"format": 2', '"format": 3'), "newer version"),
         ("metrics.json", lambda text: "[]", "metrics.json is missing or damaged"),
         ("metrics.json", lambda text: "{}", "lost its metrics.json"),
         ("predictions.jsonl", lambda text: "\n".join(text.splitlines()[:7]), "do not add up"),

@@ -28,8 +28,14 @@ def calls(root):
 
 
 def work(cfg, job):
-    job.accept()
-    call = {"seed": cfg.seed, "plan": cfg.plan, "gpu": job.gpu, "resume": job.resume, "start": time.time()}
+    job.accept(["digest", None])
+    call = {
+        "seed": cfg.seed,
+        "plan": cfg.plan,
+        "gpu": job.gpu,
+        "resume": bool(job.resume),
+        "start": time.time(),
+    }
     call["start_method"] = multiprocessing.get_start_method(allow_none=True)
     for logger in job.loggers:
         logger.log_metrics({"train/loss": 0.5 + cfg.seed}, step=7)
@@ -55,7 +61,7 @@ def task(cfg):
         patch("vqa.runs.gpus._return_cached_memory").start()
     with (
         patch("vqa.runs.gpus.visible_gpus", lambda: os.environ.get("FAKE_GPUS", "").split()),
-        patch("vqa.cli.job.changed_data", lambda config, outcome: None),
+        patch("vqa.cli.job.changed_data", lambda config, digests: None),
     ):
         return run_job(cfg, lambda job: work(cfg, job))
 

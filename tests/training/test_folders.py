@@ -9,7 +9,21 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import TINY, merged, metrics, predictions, run, table, train
+import vqa
+from tests.support import (
+    QUIET,
+    TINY,
+    best,
+    contents,
+    copied,
+    evaluate,
+    merged,
+    metrics,
+    predictions,
+    run,
+    table,
+    train,
+)
 from tests.training.comparing import assert_same_model
 from vqa.cli.train import main
 from vqa.models import SAN, Model
@@ -17,15 +31,17 @@ from vqa.runs import folder
 from vqa.runs.record import read_record
 
 RUN = ["batch_size=16", "trainer.max_epochs=2"]  # 5 steps an epoch
+DIVERGING = ["optim.lr=1e38", "optim.clip=null", "batch_size=8"]
 
 
-@pytest.fixture(scope="module")
-def finished(shapes, tmp_path_factory):
-    return train(tmp_path_factory.mktemp("finished"), *shapes, *RUN)
+@pytest.fixture
+def finished(trained):
+    return trained("trainer.max_epochs=2")
 
 
-def contents(path):
-    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
+@pytest.fixture
+def copy(finished, tmp_path):
+    return copied(finished, tmp_path / "run")
 
 
 def at_step(monkeypatch, step, action):
@@ -64,6 +80,68 @@ def test_a_refused_command_touches_nothing_of_a_finished_run(mistake, shapes, fi
     with pytest.raises(SystemExit):
         train(finished, *shapes, *RUN, *mistake.split())
     assert contents(finished) == before
+
+
+@pytest.mark.slow
+def test_a_second_run_moves_the_first_aside_whole_and_can_start_from_it(shapes, copy):
+    evaluate(copy / "test", f"checkpoint={best(copy)}", "split=test")
+    first = contents(copy)
+    (copy / "notes.txt").write_text("mine", encoding="utf-8")
+    vqa.train(*TINY, *shapes, init_from=best(copy), output_dir=copy)
+    assert contents(copy / "earlier-1") == first
+    assert not (copy / "test").exists() and (copy / "notes.txt").exists()
+    assert best(copy).read_bytes() != first["checkpoints/best.ckpt"]
+
+
+def test_a_second_run_that_fails_loses_nothing(shapes, finished, copy):
+    with pytest.raises(SystemExit):
+        train(copy, *shapes, *DIVERGING)
+    assert contents(copy / "earlier-1") == contents(finished)
+    assert not (copy / "metrics.json").exists()
+
+
+def test_an_evaluation_never_mixes_with_a_run_or_an_earlier_evaluation(finished, copy):
+    assert vqa.evaluate(best(copy), *QUIET, split="test", gallery=2, output_dir=copy)["questions"] == 21
+    folder = copy / "evaluation"
+    first = contents(folder)
+    assert contents(finished).items() <= contents(copy).items() and "gallery.html" in first
+
+    for mistake in ([f"checkpoint={best(copy)}", "split=nowhere"], ["predictions=lost.csv", "data=easy_vqa"]):
+        with pytest.raises(SystemExit):
+            evaluate(folder, *mistake)
+    assert contents(folder) == first
+
+    evaluate(folder, f"checkpoint={best(copy)}")
+    assert contents(folder / "earlier-1") == first
+    assert list(metrics(folder)) == ["val"] and not (folder / "gallery.html").exists()
+
+
+def test_scoring_a_file_keeps_the_earlier_scores_and_the_file(shapes, finished, tmp_path):
+    answers = Path(shutil.copy(finished / "predictions.jsonl", tmp_path))
+    for _ in range(2):
+        evaluate(tmp_path, *shapes, f"predictions={answers}")
+    assert metrics(tmp_path) == metrics(tmp_path / "earlier-1")
+    assert answers.read_bytes() == (finished / "predictions.jsonl").read_bytes()
+
+
+def test_after_a_resume_that_fails_the_finished_run_stands(finished, copy):
+    with pytest.raises(SystemExit):
+        run(main, f"resume={copy}", "trainer.max_epochs=3", "optim.lr=1e38", "optim.clip=null")
+    before, after = contents(finished), contents(copy)
+    assert all(after[name] == before[name] for name in before if "log" not in name)
+
+
+def test_a_resume_that_finds_a_better_model_keeps_the_finished_one(trained, tmp_path):
+    finished = trained("trainer.limit_val_batches=0")  # so the last epoch's model is the best
+    folder = copied(finished, tmp_path / "run")
+    run(main, f"resume={folder}")
+    assert not list(folder.glob("earlier-*"))  # nothing was left to train
+    run(main, f"resume={folder}", "trainer.max_epochs=2")
+    assert metrics(folder / "earlier-1") == metrics(finished)
+    assert [torch.load(path)["vqa"]["epoch"] for path in (folder / "earlier-1/best.ckpt", best(folder))] == [
+        1,
+        2,
+    ]
 
 
 @pytest.mark.slow

@@ -15,9 +15,9 @@ from tests.support import log_rows
 from vqa.training.lightning_fixes import (
     Quiet,
     SafeCheckpointIO,
+    keep_earlier_log,
     leave_signals_alone,
     place_between_batches,
-    set_earlier_log_aside,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -80,7 +80,7 @@ def test_the_csv_logger_starts_its_file_afresh(tmp_path):
         return sorted(row["step"] for path in tmp_path.glob("log/*.csv") for row in log_rows(path))
 
     assert [log(1), log(2)] == [["1"], ["2"]]
-    set_earlier_log_aside(tmp_path, keep=True)
+    keep_earlier_log(tmp_path)
     assert log(3) == ["2", "3"]
 
 

@@ -177,10 +177,14 @@ def test_guess_sees_only_the_question(tmp_path):
     assert asked.answer == "2"
 
 
-def test_output_to_a_file_is_a_line_an_epoch(shapes, tmp_path, capfd):
+def test_output_to_a_file_has_a_line_an_epoch_and_the_time_left(shapes, tmp_path, capfd, monkeypatch):
+    for name in ("FIRST_LINE_SECONDS", "LINE_SECONDS"):
+        monkeypatch.setattr(f"vqa.progress.{name}", 0.002)
     options = ["trainer.enable_progress_bar=true", "trainer.max_epochs=2", f"cache_dir={tmp_path}"]
     train(tmp_path / "run", *shapes, *options)
     printed = "".join(capfd.readouterr())
     assert "\r" not in printed and "\x1b" not in printed
     assert len(re.findall(r"^Epoch \d, step \d: loss [\d.]+, validation accuracy", printed, re.M)) == 2
     assert re.search(r"^Training on the CPU, \d+ threads?; float32; .* grids", printed, re.M)
+    assert re.search(r"Training: 1 of 2 steps in .* left", printed)
+    assert "Scoring: " in printed

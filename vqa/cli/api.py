@@ -11,7 +11,8 @@ from typing import Any
 
 from vqa.cli import evaluate as evaluate_command
 from vqa.cli import train as train_command
-from vqa.cli.overrides import quote
+from vqa.cli.overrides import is_sweep, quote
+from vqa.data.tables.frames import is_frame, store_frame
 from vqa.errors import VQAError
 from vqa.recipes import own_hydra
 
@@ -56,7 +57,7 @@ def _outputs(folder: Path | None) -> tuple[Path, Path, dict[str, Any]]:
 
 
 def _arguments(overrides: tuple[str, ...], output_dir: Any, keys: dict[str, Any]) -> list[str]:
-    if {"-m", "--multirun"} & set(overrides):
+    if is_sweep(overrides):
         raise VQAError("From Python, one call is one job. Loop over the settings, or sweep with the command.")
     if output_dir is not None:
         keys = keys | {"hydra.run.dir": Path(output_dir)}
@@ -65,6 +66,8 @@ def _arguments(overrides: tuple[str, ...], output_dir: Any, keys: dict[str, Any]
 
 
 def _as_typed(value: Any) -> str:
+    if is_frame(value):
+        value = store_frame(value)
     if isinstance(value, PathLike):
         return quote(str(Path(value).expanduser()))
     return "null" if value is None else str(value)

@@ -1,4 +1,4 @@
-"""What the Hydra commands share: where the configs are, how they start and how they fail."""
+"""What the Hydra commands share: where the configs are, how they start and fail, and their folders' names."""
 
 import argparse
 import functools
@@ -18,22 +18,27 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from vqa.cli.overrides import as_hydra_overrides, is_override
+from vqa.cli.overrides import as_hydra_overrides, fixed_overrides, is_override
 from vqa.errors import VQAError
 from vqa.recipes import CONFIG_DIR
-from vqa.runs.folder import new_run_name
+from vqa.runs import naming
+from vqa.runs.folder import jobs_like, new_run_name
+
+_claimed: list[str] = []  # this command's folder, as Hydra may ask for its name more than once
 
 
 def run_hydra(
     task: Callable[[DictConfig], Any],
-    config_name: str,
     arguments: list[str],
-    adjust: Callable[[list[str]], list[str]] = list,
+    choose_config: Callable[[list[str]], tuple[str, list[str]]],
 ) -> Path | None:
-    """Runs `task` as `@hydra.main` would, and returns the job's folder. `adjust` may change the arguments."""
+    """Runs `task` as `@hydra.main` would, and returns the folder that it returns, or else the job's.
+
+    `choose_config` gives the name of the primary config for the arguments, and may change them.
+    """
     folders = [CONFIG_DIR, *_add_user_folder(arguments)]
     backbones = [path.stem for folder in folders for path in folder.glob("backbone/*.yaml")]
-    arguments = _overrides_together(adjust(as_hydra_overrides(arguments, backbones)))
+    config_name, arguments = choose_config(as_hydra_overrides(arguments, backbones))
     outputs: list[Path] = []
     refusals: list[VQAError] = []
 
@@ -41,16 +46,20 @@ def run_hydra(
     def job(cfg: DictConfig) -> Any:
         outputs.append(Path(HydraConfig.get().runtime.output_dir))
         try:
-            return task(cfg)
+            returned = task(cfg)
         except VQAError as error:
             if HydraConfig.get().mode == RunMode.MULTIRUN:
                 raise
             refusals.append(error)  # raised below, or Hydra would put every override before the message
+            return None
+        if isinstance(returned, Path):
+            outputs.append(returned)
+        return returned
 
     typed = sys.argv
-    sys.argv = [typed[0], *arguments]
+    sys.argv = [typed[0], *_overrides_together(arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, where it would print a traceback and exit
-    _run_name.cache_clear()
+    _claimed.clear()
     try:
         hydra.main(str(CONFIG_DIR), config_name, version_base="1.3")(job)()
     except (HydraException, OmegaConfBaseException) as error:
@@ -119,10 +128,48 @@ def _explain(error: Exception) -> str:
     return text.split("\n\n")[0].strip() + cause
 
 
-@functools.cache
-def _run_name() -> str:
-    """It claims a folder, and Hydra may ask more than once."""
-    return new_run_name()
+def _run_name(*, _root_: DictConfig) -> str:
+    if not _claimed:
+        _claimed.append(new_run_name(_resolved(_root_)))
+    return _claimed[0]
 
 
-OmegaConf.register_new_resolver("run_name", lambda *_: _run_name(), replace=True)
+def _sweep_name(*, _root_: DictConfig) -> str:
+    # Hydra hands the launching process's cache to each job, which no longer knows what was swept.
+    cache = OmegaConf.get_cache(_root_)["sweep_name"]
+    if not cache:
+        cache[()] = naming.sweep_name(fixed_overrides(_task_overrides(_root_)))
+    return cache[()]
+
+
+def _job_name(*, _root_: DictConfig) -> str:
+    """The folder of the sweep's job that has this configuration, whatever it is called, or a new name."""
+    # `data_dir` usually comes from the environment, and other data is another job.
+    unresolved = _own_keys(_root_, resolve=False) | {"data_dir": _root_.get("data_dir")}
+    name = naming.job_name(_task_overrides(_root_), unresolved)
+    sweep = Path(_root_.hydra.sweep.dir)
+    if (sweep / name).exists() or not (config := _resolved(_root_)):
+        return name
+    return next((folder.name for folder, _ in jobs_like(config, sweep.glob("*/"))), name)
+
+
+def _resolved(root: DictConfig) -> dict[str, Any] | None:
+    """None if a key refers to the folder that is being named."""
+    try:
+        return _own_keys(root, resolve=True)
+    except OmegaConfBaseException:
+        return None
+
+
+def _own_keys(root: DictConfig, resolve: bool) -> dict[str, Any]:
+    keys = OmegaConf.masked_copy(root, [str(key) for key in root if key != "hydra"])
+    return cast(dict[str, Any], OmegaConf.to_container(keys, resolve=resolve))
+
+
+def _task_overrides(root: DictConfig) -> list[str]:
+    return cast(list[str], OmegaConf.to_container(root.hydra.overrides.task, resolve=False))
+
+
+OmegaConf.register_new_resolver("run_name", _run_name, replace=True)
+OmegaConf.register_new_resolver("sweep_name", _sweep_name, replace=True)
+OmegaConf.register_new_resolver("job_name", _job_name, replace=True)

@@ -10,6 +10,7 @@ from vqa.cli.entry import importing_torch, plain_values, run_hydra
 from vqa.cli.errors import friendly_errors
 from vqa.cli.output import OutputFolder
 from vqa.cli.train import train_settings
+from vqa.runs.folder import earlier_results
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Options:
 
 @friendly_errors
 def main() -> None:
-    run_hydra(extract, "extract", sys.argv[1:])
+    run_hydra(extract, sys.argv[1:], lambda arguments: ("extract", arguments))
 
 
 def extract(cfg: DictConfig) -> None:
@@ -34,4 +35,5 @@ def extract(cfg: DictConfig) -> None:
 
     with OutputFolder(cfg).in_use() as folder:
         fill_cache(settings, folder.path, splits, options.verify, options.repair)
-        folder.accept()
+        if not earlier_results(folder.path):  # a run's own .hydra/ stays
+            folder.accept()

@@ -8,8 +8,8 @@ import shlex
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,14 +20,17 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from vqa import cluster
+from vqa.cli.entry import plain_values
 from vqa.cli.output import OutputFolder
-from vqa.cli.overrides import fixed_overrides
+from vqa.digests import digest_value
 from vqa.errors import VQAError
-from vqa.migrations.settings import identity
+from vqa.files import set_aside
 from vqa.runs import gpus, naming
+from vqa.runs.code import code_digest
 from vqa.runs.data_state import changed_data
+from vqa.runs.folder import earlier_results, last_checkpoint, run_folder
 from vqa.runs.provenance import SOURCE_ROOT, provenance, source_version
-from vqa.runs.record import FILE_NAME, Outcome, RunRecord, read_record
+from vqa.runs.record import FILE_NAME, INTERRUPTED, Outcome, RunRecord, read_record
 from vqa.training.stopping import stoppable
 
 __all__ = ["Job", "Outcome", "run_job"]
@@ -40,8 +43,9 @@ class Job:
     """What a training run is given."""
 
     folder: Path
-    accept: Callable[[], None] = lambda: None  # to call once it is sure to run, before it changes the folder
-    resume: bool = False  # continue from folder/checkpoints/last.ckpt
+    resume: Path | None = None  # the last.ckpt to continue from
+    # Call it with the data's digests once the run is sure to start, and before it changes the folder.
+    accept: Callable[[list[str | None]], None] = lambda digests: None
     gpu: int | None = None  # the CUDA device that is this job's alone
     loggers: list[Any] = field(default_factory=list)  # beside the CSV logger
     callbacks: list[Any] = field(default_factory=list)
@@ -76,64 +80,92 @@ def _run(
     cfg: DictConfig, work: Callable[[Job], Outcome], output: OutputFolder, in_sweep: bool
 ) -> float | None:
     folder = output.path
-    config = _plain(cfg, resolve=True)
-    earlier = read_record(folder) if in_sweep or cluster.is_requeued() else None
-    if earlier and identity(earlier.config) != identity(config):
-        raise VQAError(f"{folder} holds a run with other settings. Move it away, or choose another folder.")
-    changed = None
-    if earlier and earlier.outcome:
-        changed = changed_data(config, earlier.outcome)
-        if not changed:
-            log.info("Finished earlier%s: %s", _other_code(earlier), folder)
-            return earlier.outcome.score
-        log.warning("The %s have changed since %s finished, so it is trained again.", changed, folder)
-
-    has_checkpoint = (folder / "checkpoints" / "last.ckpt").is_file()
-    job = Job(folder, resume=earlier is not None and not changed and has_checkpoint)
+    record = _new_record(plain_values(cfg))
+    job = Job(folder, _asked_checkpoint(record.config["resume"], folder))
+    on_slurm = cluster.slurm_job() or cluster.is_requeued()
+    if (in_sweep or (on_slurm and not job.resume)) and (earlier := read_record(folder)):
+        job.resume = None
+        if _continues_unasked(earlier, record, folder, in_sweep):
+            if earlier.outcome:
+                log.info("Finished earlier%s: %s", _commit_note(earlier), folder)
+                return earlier.outcome.score
+            if version := earlier.config.get("data", {}).get("reader_version"):
+                cfg.data.reader_version = record.config["data"]["reader_version"] = version
+            job.resume = last_checkpoint(folder) if last_checkpoint(folder).is_file() else None
     if not cluster.is_first_rank():
         return work(job).score
 
-    record = _new_record(config, continued=earlier if job.resume else _resumed_record(config, folder))
+    source = job.resume and run_folder(job.resume)
+    if source and (earlier := read_record(source)):
+        _continue_record(record, earlier, source)
+    continues_here = source is not None and source.resolve() == folder.resolve()
+    uses_wandb = record.config["logger"]["name"] == "wandb"
+    replaced = [] if continues_here else earlier_results(folder)
 
-    def accept() -> None:
-        if changed and not output.is_accepted:
-            _set_results_aside(folder)
+    def accept(digests: list[str | None] | None) -> None:
+        if not output.is_accepted:
+            # W&B has already begun this job's own subfolder of wandb/.
+            set_aside(folder, set(replaced) - {"wandb"} if uses_wandb else replaced, "The earlier run")
         output.accept()
+        record.data_digests = digests
         record.write(folder)
 
     job.accept = accept
-    if not (folder / FILE_NAME).exists() and not has_checkpoint:
-        accept()  # there is nothing to lose, and a sweep's report should list a job that was refused
-    try:
-        with ExitStack() as stack:
-            if in_sweep and _needs_one_gpu(config["trainer"]) and (devices := gpus.visible_gpus()):
-                lock_dir = Path(tempfile.gettempdir()) / f"vqa-gpus-{getpass.getuser()}"
-                job.gpu = stack.enter_context(gpus.lease_gpu(devices, lock_dir))
-            run = _start_wandb(job, record, stack, in_sweep) if config["logger"]["name"] == "wandb" else None
-            if output.is_accepted:
-                record.write(folder)  # with the W&B run's id, which a killed job resumes under
-            outcome = work(job)
-            if run is not None:
-                from vqa.reporting.wandb_curve import log_risk_coverage
+    if not replaced and not continues_here:
+        accept(None)  # there is nothing to lose, and a sweep's report should list a job that was refused
+    with ExitStack() as stack:
+        if continues_here:
+            stack.enter_context(_restored_if_fruitless(folder))
+        stack.enter_context(_failure_recorded(record, output))
+        if in_sweep and _needs_one_gpu(record.config["trainer"]) and (devices := gpus.visible_gpus()):
+            lock_dir = Path(tempfile.gettempdir()) / f"vqa-gpus-{getpass.getuser()}"
+            job.gpu = stack.enter_context(gpus.lease_gpu(devices, lock_dir))
+        run = _start_wandb(job, record, stack, in_sweep) if uses_wandb else None
+        if output.is_accepted:
+            record.write(folder)  # with the W&B run's id, which a killed job resumes under
+        record.outcome = outcome = work(job)
+        record.status = "finished"
+        record.write(folder)  # before W&B uploads, which can be slow or be interrupted
+        if run is not None:
+            from vqa.reporting.wandb_curve import log_risk_coverage
 
-                log_risk_coverage(run, folder)
-                best = {f"best/{name}": value for name, value in outcome.summary.items()}
-                cost = {"parameters": outcome.parameters, "training_seconds": outcome.training_seconds}
-                run.summary.update(best | cost)
-            record.status = "finished"
-            record.outcome = outcome
-            accept()  # writes the record before W&B uploads, which can be slow or be interrupted
-    except BaseException as error:
-        if output.is_accepted and record.status != "finished":
-            record.status = "failed"
-            record.error = _describe(error)
-            record.traceback = traceback.format_exc()
-            record.write(folder)
-        raise
+            log_risk_coverage(run, folder)
+            best = {f"best/{name}": value for name, value in outcome.summary.items()}
+            cost = {"parameters": outcome.parameters, "training_seconds": outcome.training_seconds}
+            run.summary.update(best | cost)
     return outcome.score
 
 
-def _new_record(config: dict[str, Any], continued: RunRecord | None) -> RunRecord:
+def _asked_checkpoint(resume: Any, folder: Path) -> Path | None:
+    """`true` continues the run in `folder` if there is one, so that a job script can always say it."""
+    if not resume:
+        return None
+    path = folder if resume is True else Path(str(resume)).expanduser()
+    if not path.is_dir():
+        return path
+    if (resume is True or read_record(path)) and not last_checkpoint(path).is_file():
+        log.warning("%s has no checkpoint to resume from, so training starts afresh.", path)
+        return None
+    return last_checkpoint(path)
+
+
+def _continues_unasked(earlier: RunRecord, record: RunRecord, folder: Path, in_sweep: bool) -> bool:
+    """Whether the run that a sweep's or Slurm's job finds in its folder is that job's own, and up to date."""
+    is_same = naming.is_same_job(earlier, record.config)
+    if not (in_sweep or cluster.is_requeued() or (is_same and earlier.was_interrupted)):
+        return False
+    if not is_same:
+        raise VQAError(f"{folder} holds a run with other settings. Move it away, or choose another folder.")
+    if changed := earlier.data_digests and changed_data(earlier.config, earlier.data_digests):
+        log.warning("The %s have changed since %s began, so it is trained again.", changed, folder)
+        return False
+    if earlier.code_digest not in (None, record.code_digest) and not cluster.is_requeued():
+        log.warning("The model's code has changed since %s began, so it is trained again.", folder)
+        return False
+    return True
+
+
+def _new_record(config: dict[str, Any]) -> RunRecord:
     hydra = HydraConfig.get()
     return RunRecord(
         config=config,
@@ -141,11 +173,60 @@ def _new_record(config: dict[str, Any], continued: RunRecord | None) -> RunRecor
         choices={group: name for group, name in hydra.runtime.choices.items() if "hydra/" not in group},
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         provenance=provenance(),
-        wandb_id=continued.wandb_id if continued else None,
+        code_digest=code_digest(config),
     )
 
 
-def _other_code(record: RunRecord) -> str:
+def _continue_record(record: RunRecord, earlier: RunRecord, source: Path) -> None:
+    """Gives `record` the history of the run that it continues."""
+    if "sizes" in record.config and record.config["sizes"] != earlier.config["sizes"]:  # parts are resolved
+        raise VQAError(naming.other_settings(source, ["sizes"]))
+    # A checkpoint of format 1 or 2 has no digest of its training split, so any change of the data counts.
+    digests = earlier.data_digests if earlier.code_digest is None else None
+    if changed := digests and changed_data(record.config, digests):
+        raise VQAError(naming.other_data(source, changed))
+    overrides = {naming.key_of(override): override for override in [*earlier.overrides, *record.overrides]}
+    record.overrides = list(overrides.values())
+    record.choices = earlier.choices | {group: name for group, name in record.choices.items() if name}
+    record.wandb_id = earlier.wandb_id
+    if earlier.code_digest is None:
+        record.code_digest = None
+    elif earlier.code_digest != record.code_digest:
+        log.warning("The model's code has changed since %s began. Reports keep this run apart.", source)
+        record.code_digest = digest_value([earlier.code_digest, record.code_digest])
+
+
+@contextmanager
+def _failure_recorded(record: RunRecord, output: OutputFolder) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if output.is_accepted and record.status != "finished":
+            record.status = "failed"
+            record.error = _describe(error)
+            record.traceback = traceback.format_exc()
+            record.write(output.path)
+        raise
+
+
+@contextmanager
+def _restored_if_fruitless(folder: Path) -> Iterator[None]:
+    """If a finished run is resumed and fails before it saves, it keeps its record and its settings."""
+    record = read_record(folder)
+    paths = [folder / FILE_NAME, *folder.glob(".hydra/*.yaml")] if record and record.outcome else []
+    earlier = {path: path.read_bytes() for path in paths}
+    saved = {path: path.stat().st_mtime_ns for path in folder.glob("checkpoints/*.ckpt")}
+    try:
+        yield
+    except BaseException:
+        if all(path.exists() and path.stat().st_mtime_ns == time for path, time in saved.items()):
+            for path, contents in earlier.items():
+                if path.read_bytes() != contents:
+                    path.write_bytes(contents)
+        raise
+
+
+def _commit_note(record: RunRecord) -> str:
     then = record.provenance.get("commit")
     now = source_version(SOURCE_ROOT)
     if then != now["commit"]:
@@ -153,17 +234,8 @@ def _other_code(record: RunRecord) -> str:
     return ", and the checkout has uncommitted changes" if now["modified"] else ""
 
 
-def _set_results_aside(folder: Path) -> None:
-    """Keeps what a job found on data that has since changed, as `earlier-N/`."""
-    aside = folder / f"earlier-{len(list(folder.glob('earlier-*'))) + 1}"
-    aside.mkdir()
-    for name in ("checkpoints", "metrics.json", "predictions.jsonl"):
-        if (folder / name).exists():
-            (folder / name).rename(aside / name)
-
-
 def _say_how_to_resume(output: OutputFolder, in_sweep: bool) -> None:
-    if not (output.is_accepted and (output.path / "checkpoints" / "last.ckpt").is_file()):
+    if not (output.is_accepted and last_checkpoint(output.path).is_file()):
         return
     program = ["python", sys.argv[0]] if Path(sys.argv[0]).name == "train.py" else ["vqa-train"]
     arguments = sys.argv[1:]
@@ -183,7 +255,9 @@ def _start_wandb(job: Job, record: RunRecord, stack: ExitStack, in_sweep: bool) 
 
     settings = record.config["logger"]
     sweep = Path(HydraConfig.get().sweep.dir).resolve().name if in_sweep else None
-    sent = Disclosure.of(record.config | {"choices": record.choices}, naming.telling(record.overrides), sweep)
+    sent = Disclosure.of(
+        record.config | {"choices": record.choices}, naming.significant_overrides(record.overrides), sweep
+    )
     record.wandb_id = record.wandb_id or secrets.token_hex(6)
     run = stack.enter_context(
         wandb_run(
@@ -211,17 +285,6 @@ def _start_wandb(job: Job, record: RunRecord, stack: ExitStack, in_sweep: bool) 
     return run
 
 
-def _resumed_record(config: dict[str, Any], folder: Path) -> RunRecord | None:
-    """The record of the run that the `resume` key continues: in this folder, or where a path leads."""
-    resume = config.get("resume")
-    if not resume:
-        return None
-    if not isinstance(resume, str):
-        return read_record(folder)
-    path = Path(resume).expanduser().resolve()
-    return read_record(path if path.is_dir() else path.parent.parent)
-
-
 def _needs_one_gpu(trainer: dict[str, Any]) -> bool:
     on_gpu = trainer.get("accelerator", "auto") in ("auto", "gpu", "cuda")
     alone = trainer.get("devices", 1) == 1
@@ -231,33 +294,5 @@ def _needs_one_gpu(trainer: dict[str, Any]) -> bool:
 
 def _describe(error: BaseException) -> str:
     if isinstance(error, KeyboardInterrupt | SystemExit):
-        return "interrupted"
+        return INTERRUPTED
     return str(error) if isinstance(error, VQAError) else f"{type(error).__name__}: {error}"
-
-
-def _plain(cfg: DictConfig, resolve: bool) -> dict[str, Any]:
-    keys = [str(key) for key in cfg if key != "hydra"]
-    return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.masked_copy(cfg, keys), resolve=resolve))
-
-
-def _sweep_name(*, _root_: DictConfig) -> str:
-    # Hydra hands the launching process's cache to each job, which no longer knows what was swept.
-    cache = OmegaConf.get_cache(_root_)["sweep_name"]
-    if not cache:
-        cache[()] = naming.sweep_name(fixed_overrides(_task_overrides(_root_)))
-    return cache[()]
-
-
-def _job_name(*, _root_: DictConfig) -> str:
-    # Unresolved, because a key may refer to the folder that is being named. `data_dir` usually comes from
-    # the environment, and other data is another job.
-    config = _plain(_root_, resolve=False) | {"data_dir": _root_.get("data_dir")}
-    return naming.job_name(_task_overrides(_root_), config)
-
-
-def _task_overrides(root: DictConfig) -> list[str]:
-    return cast(list[str], OmegaConf.to_container(root.hydra.overrides.task, resolve=False))
-
-
-OmegaConf.register_new_resolver("sweep_name", _sweep_name, replace=True)
-OmegaConf.register_new_resolver("job_name", _job_name, replace=True)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from logging.handlers import BufferingHandler
+from logging.handlers import MemoryHandler
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
@@ -15,14 +15,13 @@ from vqa.runs.folder import locked
 
 
 class OutputFolder:
-    """Holds back Hydra's own files, `.hydra/` and the log, until `accept` is called."""
+    """Holds back `.hydra/` and the log file until `accept` is called."""
 
     def __init__(self, cfg: DictConfig) -> None:
         self.path = Path(HydraConfig.get().runtime.output_dir)
         self.is_accepted = False
         self._cfg = cfg
-        self._log_files = [h for h in logging.root.handlers if getattr(h, "delay", False)]
-        self._held = BufferingHandler(capacity=10_000)
+        self._log = MemoryHandler(capacity=1)  # keeps the lines until it has a target
 
     def accept(self) -> None:
         if self.is_accepted or not cluster.is_first_rank():
@@ -37,22 +36,16 @@ class OutputFolder:
         (self.path / ".hydra").mkdir(exist_ok=True)
         for name, contents in files.items():
             (self.path / ".hydra" / f"{name}.yaml").write_text(OmegaConf.to_yaml(contents), encoding="utf-8")
-        logging.root.removeHandler(self._held)
-        for handler in self._log_files:
-            logging.root.addHandler(handler)
-            for record in self._held.buffer:
-                handler.handle(record)
+        self._log.setTarget(logging.FileHandler(self.path / f"{hydra.job.name}.log", encoding="utf-8"))
+        self._log.flush()
 
     @contextmanager
     def in_use(self) -> Iterator["OutputFolder"]:
         """A sweep's job waits for a folder that is in use, and a single run is refused."""
         with ExitStack() as stack:
-            for handler in self._log_files:
-                logging.root.removeHandler(handler)
-                stack.callback(handler.close)
-                stack.callback(logging.root.removeHandler, handler)
-            logging.root.addHandler(self._held)
-            stack.callback(logging.root.removeHandler, self._held)
+            logging.root.addHandler(self._log)
+            stack.callback(lambda: self._log.target and self._log.target.close())
+            stack.callback(logging.root.removeHandler, self._log)
             if cluster.is_first_rank():
                 stack.enter_context(locked(self.path, wait=HydraConfig.get().mode == RunMode.MULTIRUN))
             yield self

@@ -25,7 +25,7 @@ _OVERRIDE = re.compile(r"(\+{0,2})([\w./@]+)=(.*)", re.DOTALL)
 
 def as_hydra_overrides(arguments: list[str], backbones: Collection[str]) -> list[str]:
     """`backbones` are the names that have a config file."""
-    sweeping = bool({"-m", "--multirun"} & set(arguments))
+    sweeping = is_sweep(arguments)
     rewritten = []
     for argument in arguments:
         if where := _WHERE.fullmatch(argument):  # its keys are the table's, so the config cannot list them
@@ -48,6 +48,10 @@ def value_of(key: str, arguments: list[str]) -> str | None:
     """The last value given for `key`, without its quotes."""
     given = [argument for argument in arguments if argument.lstrip("+").startswith(f"{key}=")]
     return str(OverridesParser.create().parse_override(given[-1]).value()) if given else None
+
+
+def is_sweep(arguments: Collection[str]) -> bool:
+    return "-m" in arguments or "--multirun" in arguments
 
 
 def is_override(argument: str) -> bool:

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 
 from vqa.cli.errors import friendly_errors
 from vqa.errors import VQAError
-from vqa.migrations.settings import identity
 
 if TYPE_CHECKING:
     from vqa.reporting.sweep.rows import Row, Run
@@ -169,7 +168,7 @@ def _outside_rows(
 
     run = rows[0].runs[0]
     config = run.record.config
-    if any(identity(row.runs[0].record.config)["data"] != identity(config)["data"] for row in rows):
+    if any(row.runs[0].record.config["data"] != config["data"] for row in rows):
         raise VQAError(
             "--predictions needs runs with the same data settings. Report on one data set at a time."
         )

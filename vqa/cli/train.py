@@ -6,10 +6,10 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from vqa.building import validated
-from vqa.cli.continuing import with_earlier_settings
 from vqa.cli.entry import importing_torch, plain_values, run_hydra
 from vqa.cli.errors import friendly_errors
 from vqa.cli.job import Job, Outcome, run_job
+from vqa.cli.resuming import choose_config
 from vqa.training.settings import TrainSettings
 
 _TRAINING_KEYS = ("answers", "targets", "seed", "compile", "optim", "regularization")
@@ -21,7 +21,7 @@ def main() -> None:
 
 
 def run(arguments: list[str]) -> Path | None:
-    return run_hydra(train, "config", arguments, with_earlier_settings)
+    return run_hydra(train, arguments, choose_config)
 
 
 def train(cfg: DictConfig) -> float | None:
@@ -29,7 +29,6 @@ def train(cfg: DictConfig) -> float | None:
 
     def work(job: Job) -> Outcome:
         settings = train_settings(cfg)
-        settings.resume = job.resume or settings.resume
 
         with importing_torch():
             import torch
@@ -39,7 +38,7 @@ def train(cfg: DictConfig) -> float | None:
         if job.gpu is not None:
             torch.cuda.set_device(job.gpu)
             settings.trainer["devices"] = [job.gpu]
-        return fitting.train(settings, job.folder, job.loggers, job.callbacks, job.accept)
+        return fitting.train(settings, job.folder, job.resume, job.loggers, job.callbacks, job.accept)
 
     return run_job(cfg, work)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vqa.migrations.networks import upgrade_network
+from vqa.migrations.settings import move_classes
 from vqa.migrations.tables import upgrade_data
 from vqa.migrations.text import keep_first_reading
 from vqa.migrations.thresholds import upgrade_thresholds
@@ -59,6 +60,7 @@ def _from_format_2(contents: dict[str, Any]) -> None:
     contents["vqa"]["trained_images"] = None
     upgrade_network(contents)
     rename_adapter(contents)
+    move_classes(contents["vqa"]["parts"])
     keep_first_reading(contents["vqa"])
     upgrade_thresholds(contents)
     upgrade_data(contents["vqa"].get("data"))

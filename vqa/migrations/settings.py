@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-FIRST_PROFILE = "paper"  # what a run had before there was a choice
+from vqa.migrations.tables import upgrade_data
+from vqa.recipes import choices, read_file
 
-# A class's first released path -> where it is now. Either may stand in a `_target_`.
+# A class's path in an earlier release -> where it is now.
 MOVED_CLASSES = {
     "vqa.nn.attention.CoAttention": "vqa.models.memvqa.CoAttention",
     "vqa.nn.attention.DotAttention": "vqa.models.recall.DotAttention",
@@ -19,54 +20,50 @@ MOVED_CLASSES = {
     "vqa.nn.memory.LRUAMemory": "vqa.models.lrua.LRUAMemory",
     "vqa.nn.memory.LiteralMemory": "vqa.models.memvqa.LiteralMemory",
 }
-_FIRST_PATHS = {now: first for first, now in MOVED_CLASSES.items()}
-
-# Every key that conf/ has gained since the first release -> its value that means "as before".
-LATER_KEYS: dict[str, Any] = {
-    "backbone.flip": False,
-    "backbone.precision": "auto",
-    "backbone.storage": "float16",
-    "backbone.tune": 0,
-    "backbone.views": 0,
-    "data.answer_kind": "auto",
-    "data.columns.choice": None,
-    "data.fold": None,
-    "data.folds": 5,
-    "data.splits": {"train": None, "val": None, "test": None},
-    "data.where": {},
-    "optim.backbone_lr": 5e-5,
-    "optim.betas": [0.9, 0.999],
-    "regularization": {"region_dropout": 0.0, "channel_dropout": 0.0, "label_smoothing": 0.0},
-}
-
-# Those of them that a class had from the start.
-_FIRST_KEYS = {"vqa.data.custom.CustomDataset": ("data.fold", "data.folds")}
-
-# Keys that say how a run is watched or fed, and cannot change what it learns.
-INCIDENTAL_KEYS = ("logger", "cache_dir", "download", "resume", "workers", "grids_on_device", "save_every")
+_SHARED_FILES = ("common", "config", "recipe/default")
 
 
-def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The part of a configuration that decides the result, spelled as the first release spelled it.
-
-    Resuming, the names of a sweep's jobs and the rows of a report all go by this.
-    """
-    essential = {}
-    for key, value in config.items():
-        name = f"{prefix}{key}"
-        is_later = name in LATER_KEYS and name not in _FIRST_KEYS.get(config.get("_target_", ""), ())
-        if name in INCIDENTAL_KEYS or (is_later and value == LATER_KEYS[name]):
-            continue
-        if key == "_target_":
-            value = _FIRST_PATHS.get(value, value)
-        essential[key] = identity(value, f"{name}.") if isinstance(value, Mapping) else value
-    return essential
+def move_classes(settings: Mapping[str, Any]) -> None:
+    """Updates the `_target_` of each group in `settings`, in place."""
+    for keys in settings.values():
+        if isinstance(keys, dict) and keys.get("_target_") in MOVED_CLASSES:
+            keys["_target_"] = MOVED_CLASSES[keys["_target_"]]
 
 
-def later_keys_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The later keys that this configuration has a place for, at the values that `identity` leaves out."""
-    return {
-        name: value
-        for name, value in LATER_KEYS.items()
-        if "." not in name or name.partition(".")[0] in config
-    }
+def upgrade_record(record: dict[str, Any]) -> None:
+    """Brings the contents of a run.json of format 1, which both earlier releases wrote, up to date."""
+    config, outcome = record["config"], record["outcome"]
+    move_classes(config)
+    upgrade_data(config.get("data"))
+    record["choices"].setdefault("profile", "paper")  # the first release had no profiles
+    record["code_digest"] = None
+    record["data_digests"] = outcome and [outcome["data_digest"], outcome.get("pictures_digest")]
+    # The stored 16 was a default, and would now ask for the user's own images to be uploaded.
+    was_typed = any(override.lstrip("+").startswith("logger.examples=") for override in record["overrides"])
+    if "examples" in config.get("logger", {}) and not was_typed:
+        config["logger"]["examples"] = None
+
+
+def with_later_keys(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds the keys that conf/ has gained since `config` was stored. Their defaults mean "as before"."""
+    completed = dict(config)
+    for group, keys in config.items():
+        if isinstance(keys, dict) and "name" in keys and choices(group):
+            name = keys["name"] if keys["name"] in choices(group) else "any"
+            defaults = read_file(f"{group}/{name}") if name in choices(group) else {}
+            defaults = defaults.get(group, defaults)  # a model's file has its keys under `model`
+            if defaults.get("_target_") == keys.get("_target_"):
+                completed[group] = _filled(keys, defaults)
+    for name in _SHARED_FILES:
+        completed = _filled(completed, read_file(name))
+    return completed
+
+
+def _filled(stored: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    filled = dict(stored)
+    for key, value in defaults.items():
+        if key not in stored and "${" not in str(value):
+            filled[key] = value
+        elif isinstance(value, dict) and isinstance(stored.get(key), dict) and key != "where":
+            filled[key] = _filled(stored[key], value)  # the keys of data.where are the user's columns
+    return filled

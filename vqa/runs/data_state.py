@@ -1,26 +1,32 @@
-"""Digests of a run's data, by which a sweep notices that a finished job is out of date."""
+"""Digests of a run's data, by which a job notices that its earlier results are out of date."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vqa.digests import digest_files, digest_value
 from vqa.errors import VQAError
-from vqa.runs.record import Outcome
 
 if TYPE_CHECKING:
-    from vqa.batching.parsed import SplitCache
+    from vqa.batching.parsed import ParsedSplit, SplitCache
 
 
 def questions_digest(caches: Iterable["SplitCache"]) -> str:
+    """Of the files that the splits are read from."""
     return hashlib.sha256("".join(cache.digest for cache in caches).encode()).hexdigest()
+
+
+def examples_digest(split: "ParsedSplit") -> str:
+    """Of one split's questions and answers, whatever else its files hold."""
+    numbers = (split.label, split.human_answers.values, split.image)
+    return digest_value([split.texts, split.answers, *(array.tolist() for array in numbers)])
 
 
 def pictures_digest(
     caches: Iterable["SplitCache"], backbone: Mapping[str, Any], cache_dir: Path
 ) -> str | None:
-    """Of the splits' pictures, or of the imported features that stand for them. None if none is there."""
-    from vqa.digests import digest_files, digest_value
+    """Of the splits' images, or of the imported features that stand for them. None if none is there."""
     from vqa.features.importing.foreign import list_files
 
     if file := backbone.get("file"):
@@ -32,22 +38,21 @@ def pictures_digest(
     return digest_value(digests) if any(digests) else None
 
 
-def changed_data(config: Mapping[str, Any], outcome: Outcome) -> str | None:
-    """What is no longer as the run found it: "questions" or "pictures". Absent files count as unchanged."""
+def changed_data(config: Mapping[str, Any], digests: Sequence[str | None]) -> str | None:
+    """What no longer has a run's two digests: "questions" or "pictures". Absent files count as unchanged."""
     from vqa.batching.parsed import SplitCache
     from vqa.data.opening import open_dataset, with_absolute_paths
 
+    questions, pictures = digests
     cache_dir = Path(config["cache_dir"]).expanduser()
     try:
         data = with_absolute_paths(config["data"])
         dataset = open_dataset(data, Path(config["data_dir"]), cache_dir=cache_dir)
         splits = [split for split in ("train", "val") if split in dataset.splits]
         caches = [SplitCache(dataset, data, split, cache_dir) for split in splits]
-        if questions_digest(caches) != outcome.data_digest:
+        if questions_digest(caches) != questions:
             return "questions"
-        if outcome.pictures_digest is None:
-            return None
-        now = pictures_digest(caches, config["backbone"], cache_dir)
+        now = pictures and pictures_digest(caches, config["backbone"], cache_dir)
     except (OSError, VQAError):
         return None
-    return None if now in (None, outcome.pictures_digest) else "pictures"
+    return None if now in (None, pictures) else "pictures"

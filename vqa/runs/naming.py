@@ -1,6 +1,6 @@
-"""Folder names that are the same each time a sweep is run.
+"""What makes two jobs the same, and folder names that are the same each time a sweep is run.
 
-They hold only ASCII letters, digits and `._-`: Hydra's parser refuses `=` and `,` in a path such as
+The names hold only ASCII letters, digits and `._-`: Hydra's parser refuses `=` and `,` in a path such as
 `checkpoint=FOLDER/checkpoints/best.ckpt`, and a `/` in a value would nest folders.
 """
 
@@ -8,15 +8,52 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-from vqa.migrations.settings import INCIDENTAL_KEYS, identity
+from vqa.migrations.settings import with_later_keys
+from vqa.runs.record import RunRecord
 
+# These keys say how a run is watched or fed, and cannot change what it learns.
+INCIDENTAL_KEYS = ("logger", "cache_dir", "download", "resume", "workers", "grids_on_device", "save_every")
 MAX_VALUE = 24
 MAX_NAME = 72  # two of these, and the files under them, fit in Windows' 260 characters
 
 
-def telling(overrides: Iterable[str]) -> dict[str, str]:
+def identity(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a configuration that decides the result."""
+    return {key: value for key, value in config.items() if key not in INCIDENTAL_KEYS}
+
+
+def is_same_job(record: RunRecord, config: Mapping[str, Any]) -> bool:
+    """A job that an earlier release began counts too, though it keeps its own division of a table."""
+    then, now = identity(record.config), identity(with_later_keys(config))
+    version = now.get("data", {}).get("reader_version")
+    if version and "data.reader_version" not in map(key_of, record.overrides):
+        then["data"] = then["data"] | {"reader_version": version}
+    return then == now
+
+
+def other_settings(run: Path, keys: Iterable[str]) -> str:
+    """The refusal to resume `run` with these keys changed."""
+    return (
+        f"{run} was trained with other settings ({', '.join(keys)}). Resume with the same ones, or start a "
+        "new run from its weights with init_from."
+    )
+
+
+def other_data(run: Path, what: str) -> str:
+    return (
+        f"The {what} have changed since {run} was trained, so it cannot be resumed. Without resume=, the "
+        "model is trained again, and an earlier one in that folder moves to earlier-N/."
+    )
+
+
+def key_of(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]
+
+
+def significant_overrides(overrides: Iterable[str]) -> dict[str, str]:
     """The overrides that can change a result, as key -> value, sorted by key."""
     pairs = (override.lstrip("+").partition("=") for override in overrides)
     return dict(sorted((key, value) for key, _, value in pairs if key.split(".")[0] not in INCIDENTAL_KEYS))
@@ -24,7 +61,7 @@ def telling(overrides: Iterable[str]) -> dict[str, str]:
 
 def sweep_name(fixed_overrides: Iterable[str]) -> str:
     """Named by what the jobs share, so that a sweep with more seeds or values finds the earlier jobs."""
-    settings = telling(fixed_overrides)
+    settings = significant_overrides(fixed_overrides)
     settings.pop("seed", None)
     settings.pop("profile", None)
     experiment = settings.pop("experiment", None)
@@ -33,7 +70,7 @@ def sweep_name(fixed_overrides: Iterable[str]) -> str:
 
 def job_name(overrides: Iterable[str], config: dict[str, Any]) -> str:
     """The overrides for people to read, then a digest that keeps different configurations apart."""
-    settings = telling(overrides)
+    settings = significant_overrides(overrides)
     settings.pop("experiment", None)
     settings.pop("profile", None)
     text = json.dumps(identity(config), sort_keys=True, default=str)

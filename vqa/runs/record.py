@@ -7,9 +7,11 @@ from typing import Any, Literal
 
 from vqa.errors import VQAError
 from vqa.files import replacing
+from vqa.migrations.settings import upgrade_record, with_later_keys
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "run.json"
+INTERRUPTED = "interrupted"  # the error of a run that a signal stopped
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,6 @@ class Outcome:
     parameters: int
     training_seconds: float
     data_digest: str  # of the question files
-    pictures_digest: str | None = None  # None if the model reads none, or the run is from before this key
 
 
 @dataclass
@@ -36,6 +37,12 @@ class RunRecord:
     outcome: Outcome | None = None
     error: str | None = None
     traceback: str | None = None
+    code_digest: str | None = None  # of the model's source; None in a record of format 1
+    data_digests: list[str | None] | None = None  # of the question files and the images, once they are read
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self.status == "running" or self.error == INTERRUPTED
 
     def write(self, folder: Path) -> None:
         text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2, default=str)
@@ -52,6 +59,9 @@ def read_record(folder: Path) -> RunRecord | None:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise VQAError(f"{path} was written by a newer version of this package. Upgrade to read it.")
+        if stored["format"] < FORMAT:
+            upgrade_record(stored)
+        stored["config"] = with_later_keys(stored["config"])
         record = RunRecord(**{key.name: stored[key.name] for key in fields(RunRecord)})
         if stored["outcome"] is not None:
             known = stored["outcome"].keys() & {key.name for key in fields(Outcome)}

@@ -2,7 +2,8 @@
 
 import inspect
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,16 @@ log = logging.getLogger(__name__)
 
 
 @endings_of_ranks()
-def evaluate(settings: EvaluateSettings, folder: Path) -> None:
+def evaluate(settings: EvaluateSettings, folder: Path, accept: Callable[[], None] = lambda: None) -> None:
+    """`accept` is called once nothing is left to refuse, before anything in `folder` changes."""
     assert settings.checkpoint is not None
     calibrated = folder / "calibrated.ckpt"
     callbacks = [Calibrator(calibrated)] if settings.calibrate else []
     trainer = make_trainer(settings.trainer | {"limit_val_batches": 1.0}, folder, callbacks)
-    model = Model.load_from_checkpoint(settings.checkpoint, trust=settings.trust)
+    load = partial(
+        Model.load_from_checkpoint, trust=settings.trust, backbone_weights=settings.backbone_weights
+    )
+    model = load(settings.checkpoint)
     model.assessor.check_risk(settings.risk)
     data = _datamodule(model, settings)
     extract_as(trainer, data)
@@ -47,6 +52,11 @@ def evaluate(settings: EvaluateSettings, folder: Path) -> None:
     data.validation_split = settings.split
     data.output_dir = folder
     data.risk = settings.risk
+    if settings.pictures == "shuffled" and not data.splits[settings.split].answers:
+        raise VQAError(
+            f"pictures=shuffled compares scores, and split={settings.split} has no answers. Try split=val."
+        )
+    accept()
     if settings.pictures == "shuffled":
         _score_own_and_shuffled(trainer, model, data, folder)
     else:
@@ -55,7 +65,7 @@ def evaluate(settings: EvaluateSettings, folder: Path) -> None:
         log.info("Scores and predictions: %s", folder)
         if settings.calibrate:
             log.info("Checkpoint: %s", calibrated)
-            model = Model.load_from_checkpoint(calibrated, trust=settings.trust)  # a spawned rank fitted it
+            model = load(calibrated)  # a spawned rank fitted it
         if settings.gallery and settings.pictures == "own":
             _write_gallery(folder, model, data, settings.gallery)
     data.close()
@@ -64,10 +74,6 @@ def evaluate(settings: EvaluateSettings, folder: Path) -> None:
 def _score_own_and_shuffled(trainer: Trainer, model: Model, data: BaseDataModule, folder: Path) -> None:
     """`folder` gets the shuffled scores, and its `own_pictures/` the usual ones."""
     split = data.validation_split
-    if not data.splits[split].answers:
-        raise VQAError(
-            f"pictures=shuffled compares scores, and the {split} split has no answers. Try split=val."
-        )
     others = other_pictures(data.splits[split].images, data.skipped)
     own = folder / "own_pictures"
     data.output_dir = own
@@ -101,7 +107,7 @@ def _changed(stored: dict[str, Any], changes: dict[str, Any], trust: bool) -> di
     cls = find_class("data set", stored, Dataset, trust)  # type: ignore[type-abstract]
     merged = dict(stored)
     for key, value in changes.items():
-        if key not in stored and key not in inspect.signature(cls).parameters:
+        if key not in (*stored, *inspect.signature(cls).parameters, "metric"):
             raise VQAError(f"The checkpoint's data set has no key data.{key}.")
         is_nested = isinstance(value, dict) and isinstance(stored.get(key), dict)
         merged[key] = stored[key] | value if is_nested else value

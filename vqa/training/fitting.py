@@ -18,23 +18,28 @@ from vqa.models import construction
 from vqa.models.base import Model
 from vqa.models.optimization import TrainingConfig
 from vqa.recipes import auto_epochs
-from vqa.runs.data_state import pictures_digest, questions_digest
+from vqa.runs.data_state import examples_digest, pictures_digest, questions_digest
 from vqa.runs.record import Outcome
 from vqa.training.calibrating import Calibrator, fit_novelty
-from vqa.training.lightning_fixes import endings_of_ranks
+from vqa.training.lightning_fixes import endings_of_ranks, keep_earlier_log
 from vqa.training.progress import say_needs
-from vqa.training.resuming import ResumedRun, clear_earlier_run
+from vqa.training.resuming import ResumedRun
 from vqa.training.saving import Saver, validation_accuracy
 from vqa.training.settings import TrainSettings
 from vqa.training.trainer import extract_as, make_trainer
 from vqa.training.transfer import load_matching
+
+_ABOUT_VGG = (
+    "VGG-16 is the papers' backbone. backbone=resnet50 is more accurate, and its cache is four times as "
+    "large. With a few thousand images or fewer, profile=small_data gains more."
+)
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class TrainingSetup:
-    """All is built, and nothing trained or written yet."""
+    """A run's objects, before anything is trained or written."""
 
     model: Model
     data: BaseDataModule
@@ -47,41 +52,40 @@ class TrainingSetup:
 def train(
     settings: TrainSettings,
     folder: Path,
+    resume: Path | None = None,
     loggers: Sequence[Logger] = (),
     callbacks: Sequence[Callback] = (),
-    on_accepted: Callable[[], None] = lambda: None,
+    accept: Callable[[list[str | None]], None] = lambda digests: None,
 ) -> Outcome:
-    """`on_accepted` is called once nothing is left to refuse, before anything in `folder` changes."""
-    setup = set_up(settings, folder, loggers, callbacks)
+    """`accept` gets the data's digests once nothing is left to refuse, before `folder` changes."""
+    setup = set_up(settings, folder, resume, loggers, callbacks)
     try:
-        on_accepted()
-        if setup.trainer.is_global_zero:
-            clear_earlier_run(folder, setup.resumed)
+        data_digest = questions_digest(setup.data.caches.values())
+        accept([data_digest, _images_digest(setup.data, settings, list(setup.data.caches))])
+        if setup.resumed and setup.trainer.is_global_zero:
+            keep_earlier_log(folder)
+            setup.resumed.carry_best_to(setup.saver.best)
         seconds = _fit(setup, settings, folder)
+        parameters = sum(weights.numel() for weights in setup.model.parameters() if weights.requires_grad)
+        if not all(weights.requires_grad for weights in setup.model.parameters()):
+            setup.model.to("meta")  # frees its pretrained network, as best.ckpt loads another copy
         summary = _score_best(setup, settings, folder)
     finally:
         setup.data.close()
     log.info("Checkpoint: %s", setup.saver.best)
-    caches = setup.data.caches.values()
-    reads_pictures = setup.data.needs_pictures or setup.model.config.backbone is not None
-    return Outcome(
-        score=summary.get("accuracy"),
-        summary=summary,
-        parameters=sum(parameter.numel() for parameter in setup.model.parameters()),
-        training_seconds=seconds,
-        data_digest=questions_digest(caches),
-        pictures_digest=pictures_digest(caches, settings.backbone, setup.data.cache_dir)
-        if reads_pictures
-        else None,
-    )
+    return Outcome(summary.get("accuracy"), summary, parameters, seconds, data_digest)
 
 
 def set_up(
-    settings: TrainSettings, folder: Path, loggers: Sequence[Logger] = (), callbacks: Sequence[Callback] = ()
+    settings: TrainSettings,
+    folder: Path,
+    resume: Path | None = None,
+    loggers: Sequence[Logger] = (),
+    callbacks: Sequence[Callback] = (),
 ) -> TrainingSetup:
     """Whatever can be refused is refused before anything is fetched or extracted."""
     training = validated(TrainingConfig, settings.training)
-    resumed = ResumedRun.find(settings.resume, folder)
+    resumed = ResumedRun.read(resume) if resume else None
     saver = Saver(folder / "checkpoints", settings.save_every, _plan(settings, training))
     loggers = [CSVLogger(folder, name="log", version=""), *loggers]
     cpu_bf16 = resumed is None or resumed.cpu_bf16
@@ -96,6 +100,10 @@ def set_up(
         raise VQAError(f"model={settings.model.get('name')} has no weights, so it takes no init_from.")
     if resumed:
         resumed.refuse_changes(draft.config, saver.plan, ignore="data or answers")
+    if data.networks.backbone and settings.backbone["name"] == "vgg16" and not resumed:
+        log.info(_ABOUT_VGG)
+    cls = type(draft)
+    del draft  # it may hold a copy of a pretrained network
 
     if initial and settings.init_from:
         with damage_reported(settings.init_from):
@@ -103,9 +111,13 @@ def set_up(
 
     say_needs(trainer, data, data.fit_splits)
     data.prepare_splits(data.fit_splits)
-    model = construction.build_for(type(draft), settings.parts, training, data)
+    saver.plan["training questions"] = examples_digest(data.splits["train"])
+    saver.plan["training images"] = _images_digest(data, settings, ["train"])
+    model = construction.build_for(cls, settings.parts, training, data)
     if resumed:
         resumed.refuse_changes(model.config, saver.plan)
+        saver.finished_at = resumed.finished_at
+        log.info("Resuming from %s", resumed.path)
     if settings.trainer["max_epochs"] == "auto":
         trainer.fit_loop.max_epochs = auto_epochs(len(data.training_rows))
     if initial and settings.init_from:
@@ -152,6 +164,12 @@ def _zero_shot(settings: TrainSettings) -> TrainSettings:
     return replace(settings, model=settings.model | keys)
 
 
+def _images_digest(data: BaseDataModule, settings: TrainSettings, splits: list[str]) -> str | None:
+    if not (data.needs_pictures or data.networks.backbone):
+        return None
+    return pictures_digest([data.caches[split] for split in splits], settings.backbone, data.cache_dir)
+
+
 def _plan(settings: TrainSettings, training: TrainingConfig) -> dict[str, Any]:
     return {
         "seed": training.seed,
@@ -167,12 +185,12 @@ def _fit(setup: TrainingSetup, settings: TrainSettings, folder: Path) -> float:
     saver = setup.saver
     resumed = setup.resumed
     if not setup.model.has_weights:
-        setup.model.save(saver.best)
+        saver.replace_best(setup.model)
         setup.model.save(saver.last)
         return 0.0
     if resumed and resumed.was_validated and "val" in setup.data.collators:
         # The validation questions or pictures may have changed, so the score to beat is taken again.
-        saver.best_accuracy = _validate(resumed.best, setup.data, make_trainer(settings.trainer, folder))
+        saver.best_accuracy = _validate(resumed.best, setup, make_trainer(settings.trainer, folder))
     setup.trainer.fit(setup.model, setup.data, ckpt_path=resumed.path if resumed else None, weights_only=True)
     setup.trainer.strategy.barrier()  # where srun started the ranks, the first may still be saving
     return saver.saved_seconds()
@@ -184,7 +202,7 @@ def _score_best(setup: TrainingSetup, settings: TrainSettings, folder: Path) -> 
     if "val" not in setup.data.collators:
         if setup.trainer.is_global_zero:
             metrics.write_text("{}\n", encoding="utf-8")
-            best = Model.load_from_checkpoint(setup.saver.best, trust=True)
+            best = _load(setup.saver.best, setup)
             best.assessor.novelty = fit_novelty(best, setup.data)
             best.save(setup.saver.best)
             log.info("There is no validation split, so the checkpoint's confidence is uncalibrated.")
@@ -194,10 +212,17 @@ def _score_best(setup: TrainingSetup, settings: TrainSettings, folder: Path) -> 
     whole_pass = settings.trainer | {"limit_val_batches": 1.0, "fast_dev_run": False}
     trainer = make_trainer(whole_pass, folder, [Calibrator(setup.saver.best)], loggers)
     setup.data.output_dir = folder
-    _validate(setup.saver.best, setup.data, trainer)
+    _validate(setup.saver.best, setup, trainer)
     return json.loads(metrics.read_bytes())["val"] if trainer.is_global_zero else {}
 
 
-def _validate(checkpoint: Path, data: BaseDataModule, trainer: Trainer) -> float | None:
-    trainer.validate(Model.load_from_checkpoint(checkpoint, trust=True), data, verbose=False)
+def _validate(checkpoint: Path, setup: TrainingSetup, trainer: Trainer) -> float | None:
+    trainer.validate(_load(checkpoint, setup), setup.data, verbose=False)
     return validation_accuracy(trainer)
+
+
+def _load(checkpoint: Path, setup: TrainingSetup) -> Model:
+    """With this run's pretrained network, which may have moved since the checkpoint was written."""
+    backbone = setup.model.config.backbone or {}
+    moved = backbone.get("source") if Path(backbone.get("source") or "").is_absolute() else None
+    return Model.load_from_checkpoint(checkpoint, trust=True, backbone_weights=moved)

@@ -25,7 +25,7 @@ _HARMLESS = (
     "exists and is not empty",
     "no logger configured",
     "LeafSpec",
-    "`broadcast_buffers` is deprecated",  # its successor is not in torch 2.9
+    "`broadcast_buffers` is deprecated",  # its successor is not in torch 2.10
     "all_gather is deprecated",
     "Total length of `list` across ranks is zero",
     "You're resuming from a checkpoint that ended before",
@@ -101,14 +101,13 @@ def place_between_batches(checkpoint: dict[str, Any], epoch: int, offset: int) -
     checkpoint["epoch"] = epoch
 
 
-def set_earlier_log_aside(folder: Path, keep: bool) -> None:
+def keep_earlier_log(folder: Path) -> None:
     """CSVLogger starts metrics.csv afresh. A resumed run keeps its earlier parts as metrics-N.csv."""
     current = folder / "log" / "metrics.csv"
-    earlier = list((folder / "log").glob("metrics-*.csv"))
-    if keep and current.exists():
-        current.rename(current.with_name(f"metrics-{len(earlier) + 1}.csv"))
-    for path in [] if keep else [current, *earlier]:
-        path.unlink(missing_ok=True)
+    if current.exists():
+        current.rename(
+            current.with_name(f"metrics-{len(list(current.parent.glob('metrics-*.csv'))) + 1}.csv")
+        )
 
 
 @contextmanager

@@ -1,15 +1,18 @@
 """What a run says as it goes."""
 
 import logging
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import TQDMProgressBar
+from tqdm import tqdm
 
 from vqa.datamodules.base import BaseDataModule
+from vqa.files import in_units
+from vqa.progress import progress
 from vqa.training.hardware import describe_hardware, describe_needs
+
+_COPIES_ON_DISK = 4  # of the weights: best.ckpt, last.ckpt, and Adam's two moments
 
 log = logging.getLogger(__name__)
 
@@ -21,18 +24,31 @@ def say_needs(trainer: Trainer, data: BaseDataModule, splits: Sequence[str]) -> 
         log.info(describe_needs(trainer, data.dataset.count_images(offered)))
 
 
-class FirstLine(Callback):
-    """The device, the precision, and where the inputs are kept."""
+class FirstLines(Callback):
+    """The device, the precision, where the inputs are kept, and the size of the job."""
 
     def on_train_start(self, trainer: Trainer, model: Any) -> None:
         if trainer.is_global_zero:
             inputs = trainer.datamodule.inputs.values()  # type: ignore[attr-defined]
             facts = [describe_hardware(trainer), *filter(None, (item.status() for item in inputs))]
             log.info("Training on %s", "; ".join(facts))
+            weights = sum(parameter.nbytes for parameter in model.parameters() if parameter.requires_grad)
+            steps, disk = trainer.estimated_stepping_batches, in_units(_COPIES_ON_DISK * weights)
+            log.info(f"The run has {steps:,} steps, and its checkpoints take about {disk}.")
 
 
-class EpochLines(Callback):
-    """For a file, a pipe or a notebook, which a bar would fill with cursor codes."""
+class Progress(Callback):
+    """A line for each epoch, and one count for the whole job, whose rate gives the time that is left."""
+
+    def __init__(self) -> None:
+        self._count: Any = None
+
+    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+        total, quiet = int(trainer.estimated_stepping_batches), not trainer.is_global_zero
+        self._count = progress(None, "Training", "steps", total, quiet, initial=trainer.global_step)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        self._count.update(trainer.global_step - self._count.n)
 
     def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:
         if trainer.is_global_zero:
@@ -40,8 +56,21 @@ class EpochLines(Callback):
             line = f"Epoch {trainer.current_epoch + 1}, step {trainer.global_step}"
             line += f": loss {numbers['loss']:.3f}" if "loss" in numbers else ""
             line += f", validation accuracy {numbers.pop('val'):.2f}" if "val" in numbers else ""
-            log.info(line)
+            with tqdm.external_write_mode():
+                log.info(line)
 
+    def on_validation_start(self, trainer: Trainer, model: Any) -> None:
+        if trainer.state.fn == "validate":
+            total = int(sum(trainer.num_val_batches))
+            self._count = progress(None, "Scoring", "batches", total, not trainer.is_global_zero)
 
-def progress_callback() -> TQDMProgressBar | EpochLines:
-    return TQDMProgressBar(refresh_rate=10) if sys.stdout.isatty() else EpochLines()
+    def on_validation_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.state.fn == "validate":
+            self._count.update()
+
+    def teardown(self, *_: Any, **__: Any) -> None:
+        if self._count is not None:
+            self._count.close()
+        self._count = None  # spawned ranks get a pickled copy of this callback
+
+    on_exception = teardown

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, Trainer
 
+from vqa.files import set_aside
 from vqa.models.training_log import diverged
+from vqa.runs.folder import SCORES, evaluations_in
 from vqa.training.lightning_fixes import place_between_batches
 from vqa.training.stopping import StopRequest
 
@@ -24,6 +26,7 @@ class Saver(Callback):
         self.every = every
         self.plan = plan
         self.best_accuracy: float | None = None
+        self.finished_at: int | None = None  # the step at which the resumed run had been scored
         self._earlier_seconds = 0.0
         self._started = 0.0
         self._step = 0
@@ -64,7 +67,8 @@ class Saver(Callback):
     def on_fit_end(self, trainer: Trainer, model: Any) -> None:
         """Lightning may have moved the model to the CPU by now, so nothing is computed here."""
         self._stop.close()
-        if self.best_accuracy is None:  # never validated: the best checkpoint is the last
+        # Without validation, the best checkpoint is the last.
+        if self.best_accuracy is None and trainer.global_step != self.finished_at:
             self._save_best(trainer, model)
 
     def on_exception(self, *_: Any) -> None:
@@ -84,15 +88,23 @@ class Saver(Callback):
         self._earlier_seconds = checkpoint["run"]["seconds"]
 
     def saved_seconds(self) -> float:
-        """Of training, as last.ckpt has them. Spawned ranks leave them nowhere else; no tensor is read."""
+        """The training time in seconds, from last.ckpt. Spawned ranks leave it nowhere else."""
         if not self.last.exists():
             return 0.0
         return torch.load(self.last, map_location="meta", weights_only=True)["run"]["seconds"]
 
+    def replace_best(self, model: Any) -> None:
+        """When a finished run is resumed, its model and scores stand until here, and are then set aside."""
+        run = self.best.parent.parent
+        if (run / "metrics.json").exists():
+            finished = [str(self.best.relative_to(run)), *SCORES, *evaluations_in(run)]
+            set_aside(run, finished, "The model that this run had finished with")
+        model.save(self.best)
+
     def _save_best(self, trainer: Trainer, model: Any) -> None:
         _require_finite(trainer, model)
         if trainer.is_global_zero:
-            model.save(self.best)
+            self.replace_best(model)
 
     def _save_last(self, trainer: Trainer, model: Any) -> None:
         _require_finite(trainer, model)
@@ -109,6 +121,7 @@ def validation_accuracy(trainer: Trainer) -> float | None:
 
 def _require_finite(trainer: Trainer, model: torch.nn.Module) -> None:
     """The loss is read only at log steps, and diverged weights must never replace a good checkpoint."""
-    checks = [tensor.isfinite().all() for tensor in [*model.parameters(), *model.buffers()]]
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    checks = [tensor.isfinite().all() for tensor in [*trained, *model.buffers()]]
     if not torch.stack(checks).all():
         raise diverged(trainer)

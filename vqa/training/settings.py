@@ -39,7 +39,6 @@ class TrainSettings(DataSettings):
     memory: Keys
     questions_per_image: Positive | None
     save_every: Positive
-    resume: bool | str | None
     init_from: Path | None
     training: Keys  # the keys of `TrainingConfig`, which is checked once torch is imported
     encoder: Keys = field(default_factory=dict)  # `guess` has none

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy
@@ -21,7 +20,7 @@ from vqa.recipes import FEWEST_EPOCHS
 from vqa.training.allocator import reuse_freed_memory
 from vqa.training.hardware import check_gpus, check_ranks
 from vqa.training.lightning_fixes import Quiet, SafeCheckpointIO, leave_signals_alone
-from vqa.training.progress import FirstLine, progress_callback
+from vqa.training.progress import FirstLines, Progress
 
 
 def make_trainer(
@@ -33,7 +32,7 @@ def make_trainer(
 ) -> Trainer:
     """`cpu_bf16` says whether `precision=auto` may choose bf16 on a CPU."""
     options = dict(settings)
-    callbacks = [Quiet(), FirstLine(), *callbacks]
+    callbacks = [Quiet(), FirstLines(), *callbacks]
     _refuse_unsupported(options)
     if options["max_epochs"] == "auto":
         options["max_epochs"] = FEWEST_EPOCHS  # until the data's size is known
@@ -41,12 +40,12 @@ def make_trainer(
     check_gpus(options["accelerator"])
     check_ranks(options, os.environ)
     if options["enable_progress_bar"]:
-        callbacks.append(progress_callback())
+        callbacks.append(Progress())
     options |= {
         "default_root_dir": folder,
         "enable_checkpointing": False,
         "enable_model_summary": False,
-        "enable_progress_bar": isinstance(callbacks[-1], ProgressBar),
+        "enable_progress_bar": False,
         "use_distributed_sampler": False,
         "inference_mode": False,  # grids that one pass keeps on the device may serve a later fit
         "strategy": "auto",

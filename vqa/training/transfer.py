@@ -26,7 +26,7 @@ def load_matching(model: Model, checkpoint: Mapping[str, Any]) -> list[str]:
     row_pairs = {"words": words, "answers": answers}  # our row, and the checkpoint's
     matched = model.rows_by_text()
 
-    parameters = dict(model.named_parameters())
+    parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     left = []
     loaded = 0
     for name, parameter in parameters.items():

@@ -12,9 +12,8 @@ import numpy as np
 import yaml
 
 from vqa.errors import VQAError
-from vqa.migrations.settings import FIRST_PROFILE, identity, later_keys_of
 from vqa.reporting.sweep.run_scores import SplitScores
-from vqa.runs.naming import telling
+from vqa.runs.naming import identity, significant_overrides
 from vqa.runs.record import FILE_NAME, RunRecord, read_record
 
 GROUPS = ("data", "model", "profile", "backbone", "encoder", "attention", "memory")  # in the columns' order
@@ -84,7 +83,7 @@ def group_runs(runs: Sequence[Run]) -> list[Row]:
             by_data[digest][run.record.config.get("seed")] = run
         for digest, by_seed in by_data.items():
             record = group[0].record
-            settings = _settings(record) | {"profile": record.choices.get("profile", FIRST_PROFILE)}
+            settings = _settings(record) | {"profile": record.choices.get("profile")}
             if len(by_data) > 1:
                 settings["data digest"] = str(digest)[:8]
             rows.append(Row(settings, [by_seed[seed] for seed in sorted(by_seed, key=_order)]))
@@ -96,7 +95,7 @@ def varying_columns(rows: Sequence[Row]) -> list[str]:
     """The groups that vary, and the keys that vary without being a mere consequence of a group's choice."""
     rows = [row for row in rows if row.system is None]
     keys = sorted({key for row in rows for key in row.settings} - {*GROUPS})
-    typed = {key for row in rows for run in row.runs for key in telling(run.record.overrides)}
+    typed = {key for row in rows for run in row.runs for key in significant_overrides(run.record.overrides)}
     alike: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
     for row in rows:
         alike[tuple(row.settings.get(group) for group in GROUPS)].append(row)
@@ -175,7 +174,7 @@ def _selects(selector: str, row: Row) -> bool:
 
 
 def _settings(record: RunRecord) -> dict[str, Any]:
-    settings = _flatten(later_keys_of(record.config)) | _flatten(identity(record.config))
+    settings = _flatten(identity(record.config))
     settings.pop("seed", None)
     settings |= {group: record.choices[group] for group in GROUPS if group in record.choices}
     settings.pop("profile", None)  # it names a row, but splits none whose settings it leaves alone
