@@ -105,8 +105,8 @@ def _names(prefix: str, count: int) -> np.ndarray:
 
 def plant_grids(backbone: Backbone, images: Iterable[Path], cache_dir: Path) -> None:
     """Fills the store as extraction would, but with random values and without running the network."""
-    backbone.recall(cache_dir)
-    backbone.remember(cache_dir)
+    backbone.load_cached_description(cache_dir)
+    backbone.cache_description(cache_dir)
     description, store = backbone.describe(), Store(cache_dir, backbone.identity()).refresh()
     keys = [key for key in dict.fromkeys(map(digest_file, images)) if key not in store]
     size = (16, np.prod(description["shape"]), description["channels"])

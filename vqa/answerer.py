@@ -21,7 +21,7 @@ from vqa.checkpoint import ModelConfig, damage_reported, write_checkpoint
 from vqa.data.example import Example
 from vqa.errors import VQAError
 from vqa.features.frozen import FrozenNetworks
-from vqa.features.images import ImageSource, open_image
+from vqa.features.images import ImageSource
 from vqa.models.base import Model
 from vqa.models.retrieval import Retrieval
 from vqa.result import Lesson, Result
@@ -63,7 +63,7 @@ class Answerer:
             raise VQAError(f"Cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
         config = model.config
         networks = FrozenNetworks.described(
-            config.backbone, config.text_model, backbone_weights, encoder_weights
+            config.backbone, config.text_model, backbone_weights, encoder_weights, reading=config.reading
         )
         with damage_reported(Path(path)):
             return cls(model, networks)
@@ -112,9 +112,9 @@ class Answerer:
             results += self._model.explain(batch, top, risk=risk)
         return results[0] if isinstance(question, str) else results
 
-    def read_image(self, image: ImageSource) -> Image:
-        """The image as this model reads it, in RGB."""
-        return open_image(image)
+    def read_image(self, image: ImageSource, needed_side: int | None = None) -> Image:
+        """The RGB image as this model sees it. With `needed_side`, a JPEG may be decoded smaller."""
+        return self._networks.reading.open(image, needed_side)
 
     def check_risk(self, risk: float | None) -> None:
         """Raises the `VQAError` that `ask` would for this risk."""
@@ -204,7 +204,7 @@ class Answerer:
         if not example_text:
             contents["state_dict"] |= without_text
         holds_examples = bool(without_text) and example_text
-        shown = [(open_image(image), question) for image, question in examples or ()]
+        shown = [(self.read_image(image), question) for image, question in examples or ()]
         save_folder(Path(folder).expanduser(), contents, self._networks, holds_examples, description, shown)
 
     def _retrieval(self) -> Retrieval:

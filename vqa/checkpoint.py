@@ -9,7 +9,7 @@ import pickle
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ import torch
 from vqa.batching.vocabulary import Vocabulary
 from vqa.errors import VQAError
 from vqa.evaluation.wording import Wordings
+from vqa.features.images import Reading
 from vqa.files import replacing
 from vqa.migrations.checkpoints import CHECKPOINT_FORMAT, upgrade_checkpoint
 from vqa.sharing.download import download_folder, is_hub_name
@@ -46,8 +47,10 @@ class ModelConfig:
     epoch: int | None = None  # the one that the weights are from, counted from 1; None if not recorded
     wordings: str | None = None  # training's, from `Wordings.encode`; None if not recorded
     trained_images: str | None = None  # digests of the images that it was trained on; None if not recorded
+    reading: dict[str, Any] = field(default_factory=lambda: asdict(Reading()))  # how it opens images
 
     def __post_init__(self) -> None:
+        Reading(**self.reading)
         Wordings.decode(self.wordings or "")  # so that damage shows as the checkpoint is opened
 
     @classmethod
@@ -72,6 +75,7 @@ class ModelConfig:
             "backbone": {key: backbone.get(key) for key in keys},
             "text_model": (self.text_model or {}).get("digest"),
             "inputs": self.inputs,
+            "reading of images": self.reading,
         }
 
 

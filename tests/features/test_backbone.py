@@ -67,11 +67,12 @@ def dino_folder(tmp_path):
     return model.requires_grad_(False), folder
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "channels"), [("vgg16", 512), ("resnet101", 2048), ("dinov2_small", 384)])
-def test_the_papers_backbones_give_14_by_14_regions(name, channels):
-    description = configured(name, weights="random").describe()
-    assert (description["shape"], description["channels"]) == ([14, 14], channels)
+def test_the_papers_backbones_give_14_by_14_regions(name, channels, monkeypatch):
+    monkeypatch.setattr("vqa.features.networks._randomise", lambda _: None)
+    with torch.device("meta"):  # shapes need no weights
+        network = configured(name, weights="random").load("meta")
+    assert (network.shape, network.channels) == ((14, 14), channels)
 
 
 @pytest.mark.parametrize(
@@ -144,6 +145,31 @@ def test_a_two_tower_model_gives_its_vision_tower(tmp_path):
     assert_grid(backbone, model.vision_model(normalised(backbone)).last_hidden_state)
 
 
+def test_a_patch_size_that_the_config_leaves_out_is_its_classs_default(tmp_path):
+    config = {"model_type": "siglip", "vision_config": {"model_type": "siglip_vision_model"}}
+    (tmp_path / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    assert specs.resolve(str(tmp_path), None, None, "random")[0].size == 14 * 16
+
+
+def test_swin_v2_gives_the_librarys_output_and_a_released_description_its_old_one(tmp_path):
+    sizes = {"image_size": 32, "embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4}
+    model = transformers.Swinv2Model(transformers.Swinv2Config(**sizes, pretrained_window_sizes=[2, 2]))
+    for parameter in model.eval().requires_grad_(False).parameters():
+        parameter.normal_(0, 0.3, generator=torch.Generator().manual_seed(0))
+    model.save_pretrained(tmp_path)
+    backbone = Backbone(str(tmp_path), 32)
+    expected = model(normalised(backbone)).last_hidden_state
+    assert_grid(backbone, expected)
+    assert_grid(Backbone.from_description(backbone.describe()), expected)
+
+    released = Backbone.from_description(backbone.describe() | {"format": 1})
+    assert released.identity() != backbone.identity()
+    without = transformers.Swinv2Model(transformers.Swinv2Config(**sizes)).eval().requires_grad_(False)
+    without.load_state_dict(model.state_dict())
+    assert_grid(released, old := without(normalised(backbone)).last_hidden_state)
+    assert (old - expected).abs().max() > 0.01
+
+
 def test_pictures_are_resized_whole():
     wide = Image.new("RGB", (600, 100))
     wide.paste("red", (0, 0, 30, 100))
@@ -213,7 +239,7 @@ def test_a_description_is_plain_and_checks_moved_weights(dino_folder, tmp_path):
     with pytest.raises(VQAError, match="that this model was trained on"):
         Backbone.from_description(description, weights=str(tmp_path / "other.safetensors")).load()
     with pytest.raises(VQAError, match="newer format"):
-        Backbone.from_description(description | {"format": 2})
+        Backbone.from_description(description | {"format": 3})
     with pytest.raises(VQAError, match="damaged"):
         Backbone.from_description({"format": 1, "name": "resnet18", "source": "random"})
 

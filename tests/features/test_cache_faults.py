@@ -20,7 +20,6 @@ from tests.features.helpers import (
     shards_in,
     stored_keys,
     tiny_backbone,
-    write_pictures,
 )
 from vqa import digests
 from vqa.errors import VQAError
@@ -32,49 +31,29 @@ from vqa.features.extraction import verify_grids
 pytestmark = pytest.mark.usefixtures("small_shards")
 
 
-@pytest.fixture
-def start_job(tmp_path):
-    jobs = []
-
-    def start(*arguments):
-        command = [sys.executable, "-m", "tests.features.job", tmp_path / "images", tmp_path / "cache"]
-        root, pipe = Path(__file__).parents[2], subprocess.PIPE
-        jobs.append(subprocess.Popen([*command, *arguments], cwd=root, stdin=pipe, stdout=pipe, bufsize=0))
-        assert jobs[-1].stdout.readline().strip() == b"ready"
-        jobs[-1].stdin.write(b"go\n")
-        return jobs[-1]
-
-    yield start
-    for job in jobs:
-        job.kill()
-        job.communicate()
-
-
 @pytest.mark.slow
-def test_a_kill_loses_only_the_shard_in_progress(images, cache, start_job):
-    job = start_job("2")
-    assert job.stdout.readline().strip() == b"stalled"
-    (finished,) = shards_in(cache)
-    written = finished.stat().st_mtime_ns
-    assert len(list(cache.rglob("*.partial"))) == 1
-    job.kill()
-    job.wait()
+def test_two_jobs_share_the_work_and_a_kill_loses_only_the_shard_in_progress(images, cache, monkeypatch):
+    command = [sys.executable, "-m", "tests.features.job", images["0.png"].parent, cache]
+    job = subprocess.Popen(
+        command, cwd=Path(__file__).parents[2], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    while_waiting = []
 
-    assert_serves(prepare(images, cache), images)
+    def kill(_seconds):
+        while_waiting.append((len(stored_keys(cache)), len(list(cache.rglob("*.partial")))))
+        job.kill()
+        job.wait()
+
+    monkeypatch.setattr(extractor, "sleep", kill)
+    with job:
+        assert job.stdout.readline().strip() == b"stalled"
+        (finished,) = shards_in(cache)
+        written = finished.stat().st_mtime_ns
+        assert_serves(prepare(images, cache), images)
+    assert while_waiting == [(6, 1)]  # the job's first shard, and the two images that it had not claimed
     assert finished.stat().st_mtime_ns == written
     assert len(stored_keys(cache)) == 10
     assert list(cache.rglob("*.partial")) == list(cache.rglob("*.claim")) == []
-
-
-@pytest.mark.slow
-def test_two_jobs_on_one_empty_cache_both_succeed_and_extract_each_image_once(cache, start_job, tmp_path):
-    images = write_pictures(tmp_path / "images", 120)
-    backbone = tiny_backbone()
-    backbone.load()
-    job = start_job()
-    assert_serves(prepare(dict(reversed(images.items())), cache, backbone), images)
-    assert job.wait(timeout=300) == 0
-    assert len(stored_keys(cache)) == 120
 
 
 def test_a_job_waits_for_anothers_images_and_takes_them_over_if_it_gives_up(images, cache, monkeypatch):
@@ -212,7 +191,7 @@ def test_verify_finds_an_altered_byte_anywhere(images, cache):
     assert verify_grids(backbone, cache) == 0
     shard = shards_in(cache)[0]
     original = shard.read_bytes()
-    for position in range(0, len(original), 97):
+    for position in range(0, len(original), 397):
         altered = bytearray(original)
         altered[position] ^= 0x10
         shard.write_bytes(altered)

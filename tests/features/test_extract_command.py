@@ -79,7 +79,6 @@ def imported(file):
 def train_on_imported(folder, *overrides):
     support.run(
         train,
-        "profile=paper",
         *support.TINY_MODEL,
         *support.QUIET,
         "trainer.precision=32",

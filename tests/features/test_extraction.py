@@ -152,7 +152,7 @@ def test_too_little_disk_is_refused_before_any_work(images, cache, monkeypatch):
     assert shards_in(cache) == []
 
 
-def backbone_with_memory_for(most_images):
+def backbone_with_memory_for(most_images, error):
     """Returns it, and the sizes of the batches that it is given."""
     backbone = tiny_backbone()
     sizes = []
@@ -160,18 +160,21 @@ def backbone_with_memory_for(most_images):
     def allocate(_module, inputs):
         sizes.append(len(inputs[0]))
         if sizes[-1] > most_images:
-            raise torch.OutOfMemoryError("CUDA out of memory")
+            raise error
 
     backbone.load().register_forward_pre_hook(allocate)
     return backbone, sizes
 
 
-def test_the_batch_is_halved_until_it_fits(images, cache):
-    backbone, sizes = backbone_with_memory_for(1)
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("MPS backend out of memory")]
+)
+def test_the_batch_is_halved_until_it_fits(images, cache, error):
+    backbone, sizes = backbone_with_memory_for(1, error)
     assert_serves(prepare(images, cache, backbone), images)
     assert sizes == [4, 2] + [1] * 10
-    with pytest.raises(VQAError, match=r"on one picture.*backbone\.size"):
-        prepare(images, cache / "another", backbone_with_memory_for(0)[0])
+    with pytest.raises(VQAError, match=r"on one image.*backbone\.size"):
+        prepare(images, cache / "another", backbone_with_memory_for(0, error)[0])
 
 
 def test_several_shards_are_written_at_once_behind_a_gpu(images, cache, monkeypatch):

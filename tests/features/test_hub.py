@@ -3,6 +3,7 @@
 import hashlib
 import io
 import re
+from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
@@ -16,6 +17,7 @@ from tests.features.helpers import picture
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.features.captions import TextTower
+from vqa.features.frozen import FrozenNetworks
 from vqa.features.text_model import TextModel
 
 pytestmark = pytest.mark.slow
@@ -33,6 +35,7 @@ class Hub:
         self.commits = {}
         self.requests = 0
         self.machines = 0
+        self.refusal = None
         self.move_to_a_new_machine()
 
     def move_to_a_new_machine(self):
@@ -51,6 +54,8 @@ class Hub:
 
     def answer(self, request):
         self.requests += 1
+        if self.refusal:
+            return httpx.Response(401, headers=self.refusal)
         asked = re.search(r"/resolve/(\w+)/(.+)", request.url.path)
         if asked is None:
             return httpx.Response(404, headers={"X-Error-Code": "EntryNotFound"})
@@ -143,6 +148,66 @@ def test_a_description_gets_its_own_weights_and_asks_the_hub_only_for_what_is_mi
     del hub.commits[commit]  # its history was squashed
     hub.move_to_a_new_machine()
     np.testing.assert_array_equal(run(description), expected)
+
+
+def test_weights_may_name_a_commit(hub, cache):
+    commit = hub.publish(write_siglip, seed=0)
+    first = Backbone("siglip_base", 32).describe()
+    hub.publish(write_siglip, seed=1)
+    hub.move_to_a_new_machine()
+    for name in ("siglip_base", "hf-hub:owner/name"):
+        keys = {"name": name, "size": 32, "weights": f"hf-hub:owner/name@{commit}"}
+        found = FrozenNetworks.named(keys, None, cache).backbone.describe()
+        assert (found["digest"], found["commit"]) == (first["digest"], commit)
+
+
+@pytest.mark.parametrize(
+    ("write", "keys", "text"),
+    [(write_siglip, {"name": "hf-hub:owner/name", "size": 32}, None), (write_bert, None, "owner/name")],
+)
+def test_a_resumed_run_gets_the_commit_that_it_stored(hub, cache, write, keys, text):
+    def opened(cache_dir, keys, resumed=None):
+        networks = FrozenNetworks.named(keys, text, cache_dir, resumed)
+        backbone = networks.backbone and networks.backbone.describe()
+        values = networks.embed_texts(WORDS) if text else networks.backbone.encode([picture(0)]).values
+        return SimpleNamespace(backbone=backbone, text_model=networks.text_description, reading={}), values
+
+    hub.publish(write, seed=0)
+    stored, expected = opened(cache, keys)
+    hub.publish(write, seed=1)
+    hub.move_to_a_new_machine()
+    resumed, values = opened(cache / "new", keys, stored)
+    assert resumed == stored
+    np.testing.assert_array_equal(values, expected)
+    if keys:  # a changed key is not overruled, so that the run can refuse it
+        assert opened(cache / "new", keys | {"size": 16}, stored)[0].backbone["size"] == 16
+
+
+@pytest.mark.parametrize("network", ["text model", "backbone"])
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ("GatedRepo", r"Access is restricted\. Accept its licence.*hf auth login"),
+        ("RepoNotFound", "no such rep"),
+    ],
+)
+def test_a_refusal_gives_the_hubs_reason(hub, cache, network, code, advice):
+    hub.refusal = {"X-Error-Code": code, "X-Error-Message": "Access is restricted."}
+    with pytest.raises(VQAError, match=advice):
+        NETWORKS[network][1](cache)
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_a_partial_download_is_completed(hub, cache, network):
+    write, describe, run = NETWORKS[network]
+    commit = hub.publish(write, seed=0)
+    description = describe(cache)
+    expected = run(description)
+    for path in list(hub.folder.glob(f"machine1/*/snapshots/{commit}/*")):
+        path.unlink()
+        assert describe(cache / path.name) == description
+        np.testing.assert_array_equal(run(description), expected)
+        assert path.exists()
 
 
 def test_a_text_model_without_its_tokeniser_is_refused(tmp_path, cache):

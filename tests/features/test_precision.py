@@ -109,10 +109,15 @@ def test_float32_turns_off_tf32_and_the_callers_autocast_for_its_own_time_only()
         assert torch.equal(backbone.encode([picture(0)]).values, exact)
 
 
-@pytest.mark.parametrize(("native", "expected"), [(True, "bfloat16"), (False, "float32")])
-def test_auto_takes_bfloat16_only_where_it_is_native(images, cache, set_native, native, expected):
+@pytest.mark.parametrize(
+    ("name", "native", "expected"),
+    [("test_vit", True, "bfloat16"), ("test_vit", False, "float32"), ("test_resnet", True, "float32")],
+)
+def test_auto_takes_bfloat16_only_for_a_transformer_and_where_it_is_native(
+    images, cache, set_native, name, native, expected
+):
     set_native(native)
-    backbone = tiny_backbone(precision="auto")
+    backbone = tiny_backbone(name=name, precision="auto")
     values = prepare(images, cache, backbone).read(range(8)).values
     assert backbone.describe()["precision"] == expected
     first_batch = [picture(seed) for seed in range(8)]

@@ -20,7 +20,6 @@ from vqa.batching.parsed import NONE, ParsedSplit
 from vqa.batching.ragged import Ragged
 from vqa.batching.sampler import positions_in_groups
 from vqa.data.dataset import Dataset
-from vqa.digests import digest_files
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.features.cache.feeding import GridFeeder, StagedGrids
@@ -28,9 +27,10 @@ from vqa.features.cache.grids import GridBatch
 from vqa.features.captions import has_text_tower
 from vqa.features.extraction import prepare_grids, space_needed
 from vqa.features.frozen import FrozenNetworks
-from vqa.features.images import open_image
+from vqa.features.images import Reading
 from vqa.features.precision import arithmetic
-from vqa.features.text_model import _cached_file
+from vqa.features.survey import image_keys
+from vqa.features.text_model import cached_file
 from vqa.features.views import view_name
 from vqa.files import in_units
 from vqa.nn.parts import Regions
@@ -51,6 +51,7 @@ class InputData:
     accelerator: str = "auto"  # the device that frozen networks extract on
     devices: int | Sequence[int] = 1
     is_for_training: bool = False  # whether steps will be taken on the split `train`
+    reading: Reading = field(default_factory=Reading)
     skipped: set[str] = field(default_factory=set)  # the images that an input could not read
 
     @cached_property
@@ -67,7 +68,7 @@ class InputData:
         }
 
     def open_image(self, path: Path) -> Image:
-        return open_image(path)
+        return self.reading.open(path)
 
     def readable_images(self, task: str) -> Iterator[tuple[int, Image]]:
         """Each image of `pictures` that can be read, with its position."""
@@ -174,9 +175,9 @@ class PictureInput(Input):
         raise NotImplementedError
 
     def prepare(self, data: InputData) -> None:
-        digests = [str(digest) for digest in digest_files(list(data.pictures.values()), data.cache_dir)]
-        key = [type(self).__qualname__, self.describe(), digests, data.skip_bad_images]
-        self._file = _cached_file(key, data.cache_dir, partial(self._write_table, data))
+        images = [str(key) for key in image_keys(list(data.pictures.values()), data.reading, data.cache_dir)]
+        key = [type(self).__qualname__, self.describe(), images, data.skip_bad_images]
+        self._file = cached_file(key, data.cache_dir, partial(self._write_table, data))
         self._rows = data.picture_rows(list(data.pictures))
         if data.skip_bad_images:
             is_readable = np.load(self._file, mmap_mode="r")["ok"]
@@ -322,6 +323,7 @@ class GridInput(Input):
             accelerator=data.accelerator,
             skip_bad_images=data.skip_bad_images,
             with_views=augmented,
+            reading=data.reading,
         )
         data.skipped.update(self.grids.skipped)
         self.rows = data.picture_rows(self.grids.images)

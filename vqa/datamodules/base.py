@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -168,13 +168,11 @@ class BaseDataModule(LightningDataModule):
     ) -> None:
         """Opens a new model's inputs, on networks of these keys. `stored` is the run that it resumes."""
         needed = {item.network for item in inputs}
-        keys = dict(backbone)
-        if stored and stored.backbone and keys.get("precision", "auto") == "auto":
-            keys["precision"] = stored.backbone.get("precision", "auto")
         networks = FrozenNetworks.named(
-            keys if "backbone" in needed else None,
+            backbone if "backbone" in needed else None,
             self.text_model if "text_model" in needed else None,
             self.cache_dir,
+            stored,
         )
         self._open(inputs, networks, stored)
         self._is_for_training = True
@@ -185,7 +183,7 @@ class BaseDataModule(LightningDataModule):
         """Opens a model's inputs, on the networks that it was trained with."""
         config = model.config
         networks = FrozenNetworks.described(
-            config.backbone, config.text_model, backbone_weights, text_weights, self.cache_dir
+            config.backbone, config.text_model, backbone_weights, text_weights, self.cache_dir, config.reading
         )
         self._open(model.inputs(config.parts), networks, config)
         self._is_for_training = False
@@ -227,6 +225,9 @@ class BaseDataModule(LightningDataModule):
         self.splits = {name: self._with_swapped_pictures(split) for name, split in splits.items()}
         self._examples = {}
         self.networks.device = choose_device(self.accelerator, self.devices)
+        if self.needs_pictures:
+            images = self.splits.get("train", next(iter(self.splits.values()))).images
+            self.networks.fit_reading(map(self.dataset.image_path, images), self.cache_dir)
         data = InputData(
             self.dataset,
             self.splits,
@@ -235,6 +236,7 @@ class BaseDataModule(LightningDataModule):
             self.accelerator,
             self.devices,
             self._is_for_training,
+            self.networks.reading,
         )
         for item in self.inputs.values():
             item.prepare(data)
@@ -255,6 +257,7 @@ class BaseDataModule(LightningDataModule):
             channels=backbone["channels"] if backbone else 0,
             backbone=backbone,
             text_model=self.networks.text_description,
+            reading=asdict(self.networks.reading),
             inputs={name: found for name, item in self.inputs.items() if (found := item.describe())},
             data=self.settings,
             data_dir=str(self.data_dir),

@@ -23,9 +23,11 @@ from vqa.features.tuning import Front, Tail
 
 IMPORTED = "imported"
 FORMAT = 1
+WINDOWS_FORMAT = 2  # for Swin V2 alone: format 1 builds it without its `pretrained_window_sizes`
 MIN_SIZE, MAX_SIZE = 16, 2048
 MOST_VIEWS = 100
 _SPEC_KEYS = [field.name for field in fields(NetworkSpec)]
+_WINDOWS = "pretrained_window_sizes"
 _NOT_NOTED = ("precision", "storage", "views", "flip")  # a note serves every value of these
 
 
@@ -81,8 +83,8 @@ class Backbone:
         self.flip = flip
         paths = [file] if isinstance(file, str | Path) else file or []
         self.files = [Path(path).expanduser().absolute() for path in paths]
-        self._description: dict[str, Any] | None = None  # of the network, in any precision and storage
-        self._is_pinned = False  # to a checkpoint's weights
+        self._description: dict[str, Any] | None = None  # the network's, whatever its precision and storage
+        self._is_pinned = False  # whether the weights must be a checkpoint's
         self._network: GridNetwork | Front | None = None
 
     @classmethod
@@ -90,7 +92,7 @@ class Backbone:
         """The backbone that a checkpoint was trained on. `weights` says where its weights are now or,
         for imported features, which file to read instead."""
         try:
-            if description["format"] > FORMAT:
+            if description["format"] > WINDOWS_FORMAT:
                 raise VQAError(
                     "This checkpoint's backbone is described in a newer format. Upgrade to load it."
                 )
@@ -162,7 +164,7 @@ class Backbone:
             return Tail(self._network.cpu())
 
     def pixels(self, image: Image.Image) -> np.ndarray:
-        """The whole picture, resized to uint8 [size, size, 3]."""
+        """The whole image, resized to uint8 [size, size, 3]."""
         assert self._description is not None
         size = self._description["size"]
         is_bilinear = self._description["interpolation"] == "bilinear"
@@ -170,7 +172,7 @@ class Backbone:
         return np.asarray(image.resize((size, size), resampling))
 
     def encode(self, images: Sequence[Image.Image], device: str | torch.device = "cpu") -> GridBatch:
-        """The grids of RGB pictures, computed on `device` and returned on the CPU, like the cache's."""
+        """The grids of RGB images, computed on `device` and returned on the CPU, like the cache's."""
         network = self.load(device)
         pixels = torch.from_numpy(np.stack([self.pixels(image) for image in images])).to(device)
         with torch.no_grad(), arithmetic(pixels.device, self.precision):
@@ -179,14 +181,35 @@ class Backbone:
             grids = dequantise(*quantise(grids))
         return GridBatch(grids.flatten(1, 2), shape=(grids.shape[1], grids.shape[2]))
 
-    def recall(self, cache_dir: Path) -> None:
-        """Take the description that an earlier run noted for these settings, and so load nothing."""
+    def resumed(self, stored: Mapping[str, Any], cache_dir: Path) -> "Backbone":
+        """The backbone that a run stored, if these keys still ask for it, though its name may now give
+        another commit. Otherwise this one, which the run will refuse for its differences."""
+        asked = {key: getattr(self, key) for key in ("layer", "tune", "views", "flip", "storage")}
+        asked["size"] = self.size or stored["size"]
+        asked["precision"] = stored["precision"] if self.precision == AUTO else self.precision
+        if any(value != stored.get(key, 0) for key, value in asked.items()):
+            return self
+        repository = specs.repository_of(stored["source"])
+        is_named = self.name in (stored["name"], stored["library"])
+        if repository and is_named and self.weights in (None, repository, stored["source"]):
+            return self.from_description(stored)
+        self.load_cached_description(cache_dir)
+        found = self.describe()
+        if any(found[key] != stored[key] for key in ("library", "architecture", "digest")):
+            return self
+        return self.from_description(
+            {**stored, **{key: found.get(key) for key in ("name", "source", "commit")}}
+        )
+
+    def load_cached_description(self, cache_dir: Path) -> None:
+        """Takes the description that an earlier run noted for these settings, and so loads nothing."""
         if self._description is None:
             note = read_note(self._note_path(cache_dir))
-            if note.get("format") == FORMAT and note.keys() >= {*_SPEC_KEYS, "source", "shape", "channels"}:
+            is_known = note.get("format") in (FORMAT, WINDOWS_FORMAT)
+            if is_known and note.keys() >= {*_SPEC_KEYS, "source", "shape", "channels"}:
                 self._description = note
 
-    def remember(self, cache_dir: Path) -> None:
+    def cache_description(self, cache_dir: Path) -> None:
         if self._is_pinned:
             return
         note = {key: value for key, value in self.describe().items() if key not in _NOT_NOTED}
@@ -213,12 +236,12 @@ class Backbone:
         }
 
     def _note_path(self, cache_dir: Path) -> Path:
-        local = [self.name] if specs.is_local(self.name) else []
-        local += [] if self.weights in (None, RANDOM) else [str(self.weights)]
-        paths = [path.absolute() for source in local for path in specs.local_files(source)]
+        paths = specs.local_files(self.name, self.weights)
         digests = digest_files(paths, cache_dir) if paths else []
         request = [self.name, self.size, self.layer, self.weights, [str(item) for item in paths + digests]]
         request += [self.tune] if self.tune else []
+        if self.name.startswith(specs.HUB) or any(path.name == "config.json" for path in paths):
+            request += ["config 2"]  # earlier notes may have a wrong default size, or Swin V2 in format 1
         return cache_dir / "features" / "backbones" / f"{digest_value(request)}.json"
 
     def _load_named(self) -> GridNetwork | Front:
@@ -228,7 +251,7 @@ class Backbone:
         weights = None if source == RANDOM else specs.weights_file(source)
         network = build_network(spec, weights)
         description = {
-            "format": FORMAT,
+            "format": WINDOWS_FORMAT if any(spec.config.get(_WINDOWS) or ()) else FORMAT,
             "name": self.name,
             "source": source,
             **asdict(spec),
@@ -255,6 +278,8 @@ class Backbone:
 
     def _spec(self) -> NetworkSpec:
         description = self.describe()
+        if description["format"] == FORMAT:
+            description["config"].pop(_WINDOWS, None)
         return NetworkSpec(**{key: description[key] for key in _SPEC_KEYS})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -272,7 +297,7 @@ def _check_training_keys(name: str, tune: int, views: int, flip: bool) -> None:
     if flip and not views:
         raise VQAError("backbone.flip mirrors every other view, so it needs some: add backbone.views=4.")
     if name == IMPORTED and (tune or views):
-        raise VQAError("backbone=imported has no network and no pictures, so it takes no tune or views.")
+        raise VQAError("backbone=imported has no network and no images, so it takes no tune or views.")
 
 
 def variant(precision: str, storage: str) -> dict[str, str]:

@@ -1,23 +1,25 @@
 """The text tower of a two-tower backbone: what an answer should look like, in the space of the grids."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from vqa.digests import digest_value
 from vqa.errors import VQAError
 from vqa.features import specs
 from vqa.features.precision import FLOAT32, arithmetic
-from vqa.features.text_model import LOADING_ERRORS, cached_array, load_text_network
+from vqa.features.text_model import LOADING_ERRORS, cached_array, load_text_network, loading_failure
 from vqa.files import replacing
+from vqa.progress import progress
 
 CAPTION = "a photo of a {}."
-LENGTH = 64  # SigLIP was trained on captions padded to this, and reads the last position
+# SigLIP was trained on captions padded to this length. It attends to the padding and reads the last position,
+# so a shorter caption gives another vector.
+LENGTH = 64
 CHUNK = 32
 
 
@@ -31,6 +33,10 @@ def has_text_tower(description: Mapping[str, Any] | None) -> bool:
     )
 
 
+def _subject(answer: str) -> str:
+    return answer.replace("_", " ").rstrip(".").lower()
+
+
 class TextTower:
     """Built from `Backbone.describe()`. Loads on first use, and runs on `device`, which may be set later."""
 
@@ -41,31 +47,34 @@ class TextTower:
 
     def vectors(self, answers: Sequence[str]) -> np.ndarray:
         """[answers, channels], of unit length."""
-        tokenizer, model = self._loaded
-        captions = [CAPTION.format(answer.replace("_", " ").rstrip(".").lower()) for answer in answers]
-        tokens = tokenizer(
-            captions, padding="max_length", max_length=LENGTH, truncation=True, return_tensors="pt"
-        )
-        chunks = tqdm(
-            tokens["input_ids"].split(CHUNK), "Reading captions", leave=False, delay=2, disable=None
-        )
-        model.to(self.device)
-        with torch.no_grad(), arithmetic(torch.device(self.device), self.precision):
-            pooled = torch.cat([model(input_ids=chunk.to(self.device)).pooler_output for chunk in chunks])
-        return torch.nn.functional.normalize(pooled.float(), dim=-1).half().cpu().numpy()
+        found = dict(self._embedded(list(dict.fromkeys(map(_subject, answers)))))
+        return np.stack([found[_subject(answer)] for answer in answers])
+
+    def _embedded(self, subjects: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+        with progress(None, "Embedding answers and words", "captions", len(subjects)) as done:
+            for start in range(0, len(subjects), CHUNK):
+                tokenizer, model = self._loaded
+                chunk = subjects[start : start + CHUNK]
+                captions = [CAPTION.format(subject) for subject in chunk]
+                tokens = tokenizer(captions, padding="max_length", max_length=LENGTH, truncation=True)
+                with torch.no_grad(), arithmetic(torch.device(self.device), self.precision):
+                    ids = torch.tensor(tokens["input_ids"], device=self.device)
+                    pooled = model.to(self.device)(input_ids=ids).pooler_output
+                vectors = torch.nn.functional.normalize(pooled.float(), dim=-1).half().cpu().numpy()
+                yield from zip(chunk, vectors, strict=True)
+                done.update(len(chunk))
 
     def cached_vectors(self, answers: Sequence[str], cache_dir: Path) -> np.ndarray:
         return cached_array(self._key(answers), cache_dir, lambda: self._each_cached(answers, cache_dir))
 
     def _each_cached(self, answers: Sequence[str], cache_dir: Path) -> np.ndarray:
-        """A caption costs a third of a picture, and another fold or subset shares most of them."""
+        """Saves each caption at once: it costs a third of an image, and other splits and folds share most."""
         folder = cache_dir / "text" / "captions"
-        paths = {answer: folder / f"{digest_value(self._key([answer]))}.npy" for answer in answers}
-        if missing := [answer for answer, path in paths.items() if not path.exists()]:
-            for answer, vector in zip(missing, self.vectors(missing), strict=True):
-                with replacing(paths[answer]) as temporary, temporary.open("wb") as file:
-                    np.save(file, vector)
-        return np.stack([np.load(paths[answer]) for answer in answers])
+        paths = {text: folder / f"{digest_value(self._key([text]))}.npy" for text in map(_subject, answers)}
+        for subject, vector in self._embedded([text for text, path in paths.items() if not path.exists()]):
+            with replacing(paths[subject]) as temporary, temporary.open("wb") as file:
+                np.save(file, vector)
+        return np.stack([np.load(paths[_subject(answer)]) for answer in answers])
 
     def _key(self, answers: Sequence[str]) -> list[Any]:
         key = [self.backbone["digest"], CAPTION, list(answers)]
@@ -80,7 +89,7 @@ class TextTower:
         try:
             return load_text_network(SiglipTextModel, folder, repository)
         except LOADING_ERRORS as error:
-            reason = str(error).partition("\n")[0]
+            reason = loading_failure(error, repository)
             raise VQAError(
                 f"Cannot load the text tower and tokeniser at {repository or folder}: {reason}\n"
                 "Give the model's whole folder, or train with model.grounding=false."

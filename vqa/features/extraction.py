@@ -1,26 +1,26 @@
 """Makes sure that the store holds a grid for every image, and returns their reader."""
 
 import contextlib
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
-from vqa.devices import device_kind, own_gpu
-from vqa.digests import digest_bytes, digest_files
+from vqa.devices import choose_device
+from vqa.digests import digest_bytes
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.features.cache.grids import Grids
 from vqa.features.cache.shards import FLOAT16
 from vqa.features.cache.store import Store
-from vqa.features.extractor import Extractor, extract_on_devices, grid_bytes
-from vqa.features.images import open_image
+from vqa.features.extractor import Extractor, ImageFiles, extract_on_devices, grid_bytes
+from vqa.features.images import Reading
 from vqa.features.importing.imported import import_features, match_images, open_imported, space_to_import
+from vqa.features.survey import image_keys
 from vqa.features.variants import candidate_stores, choose_store, convert_from_float16
 from vqa.features.views import image_in, view_key, view_name
 from vqa.files import replacing
+from vqa.progress import progress, say
 
 _LISTED = 20  # bad images named in a message
 
@@ -34,18 +34,35 @@ def prepare_grids(
     accelerator: str = "auto",
     skip_bad_images: bool = False,
     with_views: Collection[str] = (),
+    reading: Reading | None = None,
 ) -> Grids:
     """Extract what the cache lacks. Any number of processes may do so at once: they share the work.
 
     `devices` is how many of this machine's to use, or which. The images of `with_views` also get the
-    backbone's further views, which follow the whole pictures under their `view_name`.
+    backbone's further views, which follow the whole images under their `view_name`.
     """
     if not images:
         raise VQAError("There are no images to get features for: the data set has no questions.")
     if backbone.needs_images:
-        store, keys, problems = _extract(
-            backbone, images, with_views, cache_dir, devices, accelerator, skip_bad_images
-        )
+        files = ImageFiles(reading or Reading())
+        keys, problems = _find_keys(images, files, cache_dir)
+        is_refused = bool(problems) and not skip_bad_images
+        for image in [image for image in with_views if image in keys and not is_refused]:
+            for number in range(1, backbone.views + 1):
+                key = keys[view_name(image, number)] = view_key(keys[image], number, backbone.flip)
+                files.paths[key] = images[image]
+        backbone.load_cached_description(cache_dir)
+        store = choose_store(backbone, files.paths, cache_dir, accelerator)
+        convert_from_float16(backbone, store, files.paths, cache_dir)
+        if is_refused:  # corrupt files are listed with the missing ones, and nothing is extracted
+            for key in progress(files.lacking(store), "Checking", "images"):
+                files.open(key)
+        elif files.has_work(store):
+            store = _fill(backbone, store, files, cache_dir, devices, accelerator)
+        backbone.cache_description(cache_dir)
+        for name in [name for name, key in keys.items() if key in files.unreadable]:
+            image, key = image_in(name), keys[name]  # copies of a file were opened under one of their names
+            problems[image] = files.unreadable[key].replace(str(files.paths[key]), str(images[image]))
     else:
         store, names = import_features(backbone, cache_dir)
         keys, problems = match_images(images, names)
@@ -54,22 +71,20 @@ def prepare_grids(
     if problems := {image: problems[image] for image in images if image in problems}:
         if not skip_bad_images or len(problems) == len(images):
             raise _bad_images(problems, len(images), cache_dir)
-        print(
-            f"Skipping {len(problems):,} of {len(images):,} images: missing or unreadable.", file=sys.stderr
-        )
+        say(f"Skipping {len(problems):,} of {len(images):,} images: missing or unreadable.")
     return store.grids(usable, list(problems))
 
 
 def space_needed(backbone: Backbone, images: int, cache_dir: Path) -> int:
-    """The bytes that the grids of that many pictures take, less what their store holds already.
+    """The bytes that the grids of that many images take, less what their store holds already.
 
-    It needs no picture, and so cannot tell if the store holds another data set's; extraction checks again.
+    It needs no image, and so cannot tell if the store holds another data set's; extraction checks again.
     Unless the cache has a note of the grids' shape, it loads the network.
     """
     if not backbone.needs_images:
         return space_to_import(backbone, open_imported(backbone, cache_dir))
-    backbone.recall(cache_dir)
-    backbone.remember(cache_dir)
+    backbone.load_cached_description(cache_dir)
+    backbone.cache_description(cache_dir)
     held = max(store.size_on_disk() for store in candidate_stores(backbone, cache_dir).values())
     return max(0, images * grid_bytes(backbone) - held)
 
@@ -79,7 +94,7 @@ def verify_grids(backbone: Backbone, cache_dir: Path, repair: bool = False) -> i
     the next `prepare_grids` extracts their images again. Returns their number."""
     if not backbone.needs_images:
         return open_imported(backbone, cache_dir).verify(repair)
-    backbone.recall(cache_dir)
+    backbone.load_cached_description(cache_dir)
     return sum(
         store.verify(repair)
         for storage in dict.fromkeys([backbone.storage, FLOAT16])
@@ -87,104 +102,46 @@ def verify_grids(backbone: Backbone, cache_dir: Path, repair: bool = False) -> i
     )
 
 
-def _extract(
-    backbone: Backbone,
-    images: Mapping[str, Path],
-    with_views: Collection[str],
-    cache_dir: Path,
-    devices: int | Sequence[int],
-    accelerator: str,
-    skip: bool,
-) -> tuple[Store, dict[str, str], dict[str, str]]:
-    """The store, each image's key in it, and what is wrong with each image that is not in it."""
-    keys: dict[str, str] = {}
-    problems: dict[str, str] = {}
-    paths: dict[str, Path] = {}  # by key: copies of a picture are extracted once
-    for (image, path), digest in zip(
-        images.items(), digest_files(list(images.values()), cache_dir), strict=True
-    ):
-        if isinstance(digest, OSError):
-            problems[image] = f"{path}: {digest.strerror}"
+def _find_keys(
+    images: Mapping[str, Path], files: ImageFiles, cache_dir: Path
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Each image's key, under which `files` gains its path, and the problem of each image that has none."""
+    keys, problems = {}, {}
+    found = image_keys(list(images.values()), files.reading, cache_dir)
+    for (image, path), key in zip(images.items(), found, strict=True):
+        if isinstance(key, OSError):
+            problems[image] = f"{path}: {key.strerror}"
         else:
-            keys[image] = digest
-            paths[digest] = path
+            keys[image], files.paths[key] = key, path
     if not keys:
         raise _bad_images(problems, len(images), cache_dir)
-    if skip or not problems:  # else the run is to be refused
-        for image in [image for image in with_views if image in keys]:
-            for number in range(1, backbone.views + 1):
-                key = keys[view_name(image, number)] = view_key(keys[image], number, backbone.flip)
-                paths[key] = images[image]
-
-    backbone.recall(cache_dir)
-    store = choose_store(backbone, paths, cache_dir, accelerator)
-    convert_from_float16(backbone, store, paths, cache_dir)
-    unreadable: dict[str, str] = {}
-    # Corrupt files come to light as they are extracted. If the run is to be refused anyway, only look.
-    if problems and not skip:
-        for key, path in tqdm(
-            paths.items(), desc="Checking images", unit="image", delay=2, leave=False, disable=None
-        ):
-            if key not in store and (problem := _problem_with(path)):
-                unreadable[key] = problem
-    elif _has_work(store, paths, unreadable):
-        backbone.load()
-        if backbone.identity() != store.made_by:  # the hub has other weights now than it had for these grids
-            store = Store(cache_dir, backbone.identity()).refresh()
-        backbone.remember(cache_dir)
-        _fill(backbone, store, paths, unreadable, cache_dir, devices, accelerator)
-        store = Store(cache_dir, store.made_by).refresh()  # notes the new shards for the next start
-    backbone.remember(cache_dir)
-    for name, key in keys.items():
-        if key in unreadable:  # files with the same bytes were opened once, under one of their names
-            image = image_in(name)
-            problems[image] = unreadable[key].replace(str(paths[key]), str(images[image]))
-    return store, keys, problems
-
-
-def _has_work(store: Store, paths: Mapping[str, Path], unreadable: dict[str, str]) -> bool:
-    """Whether a readable image is missing from the store. Corrupt ones alone do not load the network."""
-    for key, path in paths.items():
-        if key not in store and key not in unreadable:
-            if (problem := _problem_with(path)) is None:
-                return True
-            unreadable[key] = problem
-    return False
-
-
-def _problem_with(path: Path) -> str | None:
-    try:
-        open_image(path)
-    except (VQAError, OSError) as error:
-        return str(error)
-    return None
+    return keys, problems
 
 
 def _fill(
     backbone: Backbone,
     store: Store,
-    paths: Mapping[str, Path],
-    unreadable: dict[str, str],
+    files: ImageFiles,
     cache_dir: Path,
     devices: int | Sequence[int],
     accelerator: str,
-) -> None:
-    missing = {key: path for key, path in paths.items() if key not in store and key not in unreadable}
-    kind = device_kind(accelerator)
-    indices = list(range(devices) if isinstance(devices, int) else devices)[: len(missing)]
-    device = (
-        torch.device(kind, own_gpu() if devices == 1 else indices[0])
-        if kind == "cuda"
-        else torch.device(kind)
-    )
-    work = f"Extracting {backbone.name} features ({backbone.precision}) of {len(missing):,} images"
-    store.announce(work, len(missing) * grid_bytes(backbone))
+) -> Store:
+    backbone.load()
+    if backbone.identity() != store.made_by:  # the hub has other weights now than it had for these grids
+        store = Store(cache_dir, backbone.identity()).refresh()
+    backbone.cache_description(cache_dir)
+    count = len(files.lacking(store))
+    indices = list(range(devices) if isinstance(devices, int) else devices)[:count]
+    device = choose_device(accelerator, devices)
+    work = f"Extracting {backbone.name} features ({backbone.precision}) of {count:,} images"
+    store.announce(work, count * grid_bytes(backbone))
     if len(indices) > 1:
-        extract_on_devices(kind, indices, backbone, missing, cache_dir)
-    if _has_work(store.refresh(), missing, unreadable):
-        unreadable |= Extractor(backbone, store, missing, device).run()
+        extract_on_devices(device.type, indices, backbone, files, cache_dir)
+    if files.has_work(store.refresh()):
+        Extractor(backbone, store, files, device).run()
         backbone.load("cpu")  # leaves the device's memory to training
         torch.cuda.empty_cache()
+    return Store(cache_dir, store.made_by).refresh()  # a new one notes the new shards for the next start
 
 
 def _bad_images(problems: Mapping[str, str], total: int, cache_dir: Path) -> VQAError:

@@ -3,17 +3,16 @@
 import contextlib
 import math
 import os
-import sys
 from collections import deque
-from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import sleep
 from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
+from PIL import Image
 
 from vqa.cluster import usable_cores
 from vqa.digests import digest_file
@@ -22,12 +21,40 @@ from vqa.features.backbone import Backbone
 from vqa.features.cache import store as stores
 from vqa.features.cache.shards import region_bytes, write_shard
 from vqa.features.cache.store import Claim, Store
-from vqa.features.images import open_image
+from vqa.features.images import Reading
 from vqa.features.precision import arithmetic
 from vqa.features.views import digest_in, view_of
+from vqa.progress import progress, say
 
 _POLL_SECONDS = 0.2
 _MOST_DECODERS = 32
+
+
+@dataclass
+class ImageFiles:
+    """The file behind each key of a store, and what is wrong with those that could not be read."""
+
+    reading: Reading
+    paths: dict[str, Path] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+    def lacking(self, store: Store) -> list[str]:
+        return [key for key in self.paths if key not in store and key not in self.unreadable]
+
+    def has_work(self, store: Store) -> bool:
+        """Whether the store lacks a readable image. Corrupt files alone must not load the network."""
+        return any(self.open(key) is not None for key in self.lacking(store))
+
+    def open(self, key: str) -> Image.Image | None:
+        path = self.paths[key]
+        try:
+            image = self.reading.open(path)
+            if digest_file(path) != digest_in(key):
+                raise VQAError(f"{path} changed while features were being extracted.")
+        except (VQAError, OSError) as error:
+            self.unreadable[key] = str(error)
+            return None
+        return view_of(image, key)
 
 
 def grid_bytes(backbone: Backbone) -> int:
@@ -60,10 +87,9 @@ def extract_on_devices(kind: str, indices: list[int], *arguments: Any) -> None:
             os.environ["MASTER_PORT"] = port
 
 
-def _extract_on_rank(fabric: Any, backbone: Backbone, paths: Mapping[str, Path], cache_dir: Path) -> None:
+def _extract_on_rank(fabric: Any, backbone: Backbone, files: ImageFiles, cache_dir: Path) -> None:
     with contextlib.suppress(VQAError):  # the parent meets the same fault, and reports it once
-        store = Store(cache_dir, backbone.identity())
-        extractor = Extractor(backbone, store, paths, fabric.device)
+        extractor = Extractor(backbone, Store(cache_dir, backbone.identity()).refresh(), files, fabric.device)
         extractor.run(processes=fabric.world_size, quiet=fabric.local_rank > 0)
 
 
@@ -79,38 +105,29 @@ def background_writes_on(device: torch.device) -> int:
 class Extractor:
     """One process's share of the work: claim a shard's worth of images, decode, encode, write, repeat."""
 
-    def __init__(
-        self, backbone: Backbone, store: Store, paths: Mapping[str, Path], device: torch.device
-    ) -> None:
+    def __init__(self, backbone: Backbone, store: Store, files: ImageFiles, device: torch.device) -> None:
         self.backbone = backbone
         self.store = store
-        self.paths = paths
+        self.files = files
         self.device = device
         self.batch_size = batch_size_on(device)  # halved whenever the device runs out of memory
         self.network = backbone.load(device)
-        self.unreadable: dict[str, str] = {}
 
-    def run(self, processes: int = 1, quiet: bool = False) -> dict[str, str]:
+    def run(self, processes: int = 1, quiet: bool = False) -> None:
         """Returns once every image is stored, by whichever process, or known to be unreadable."""
-        limit = min(images_per_shard(self.backbone), math.ceil(len(self.paths) / processes))
+        total = len(self.files.lacking(self.store))
+        limit = min(images_per_shard(self.backbone), math.ceil(total / processes))
         threads = max(1, min(_MOST_DECODERS, usable_cores() // processes))
         with (
-            tqdm(
-                total=len(self.paths), desc="Extracting", unit="image", smoothing=0.05, disable=quiet or None
-            ) as bar,
-            ThreadPoolExecutor(threads) as decoders,
-            ThreadPoolExecutor(background_writes_on(self.device) + 1) as writers,
+            progress(None, "Extracting", "images", total, quiet) as self.bar,
+            ThreadPoolExecutor(threads) as self.decoders,
+            ThreadPoolExecutor(background_writes_on(self.device) + 1) as self.writers,
         ):
-            self.bar = bar
-            self.decoders = decoders
-            self.writers = writers
-            while queue := deque(k for k in self.paths if k not in self.store and k not in self.unreadable):
-                bar.update(len(self.paths) - len(queue) - bar.n)  # counts what other processes have done
+            while queue := deque(self.files.lacking(self.store)):
+                self.bar.update(total - len(queue) - self.bar.n)  # counts what other processes have done
                 if not self._drain(queue, limit):
                     sleep(_POLL_SECONDS)  # the rest is claimed; if its owner dies, it falls to us
                 self.store.refresh()
-            bar.update(len(self.paths) - bar.n)
-        return self.unreadable
 
     def _drain(self, queue: deque[str], limit: int) -> bool:
         """Extract all of `queue` that no one else has claimed. Returns whether there was any."""
@@ -150,42 +167,37 @@ class Extractor:
             torch.cuda.synchronize(self.device)
         return keys, [grid for batch in batches for grid in batch.numpy()]
 
-    def _forward_what_fits(self, pictures: list[np.ndarray]) -> list[torch.Tensor]:
+    def _forward_what_fits(self, images: list[np.ndarray]) -> list[torch.Tensor]:
         batches = []
-        while part := pictures[: self.batch_size]:
+        while part := images[: self.batch_size]:
             try:
                 batches.append(self._forward(part))
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if "out of memory" not in str(error):  # Apple's MPS does not raise torch.OutOfMemoryError
+                    raise
                 if len(part) == 1:
                     raise VQAError(
                         f"{self.device} has too little free memory to run {self.backbone.name} on one "
-                        "picture. Free some, or choose a smaller backbone.size."
+                        "image. Free some, or choose a smaller backbone.size."
                     ) from None
                 self.batch_size = len(part) // 2
-                tqdm.write(f"Out of memory: going on with {self.batch_size} images a batch.", sys.stderr)
+                say(f"Out of memory: going on with {self.batch_size} images a batch.")
             else:
-                pictures = pictures[len(part) :]
+                images = images[len(part) :]
         return batches
 
-    def _forward(self, pictures: list[np.ndarray]) -> torch.Tensor:
-        """[pictures, regions, channels] on the host. From a GPU, it is filled once that has caught up."""
+    def _forward(self, images: list[np.ndarray]) -> torch.Tensor:
+        """[images, regions, channels] on the host. From a GPU, it is filled once that has caught up."""
         on_gpu = self.device.type == "cuda"
-        batch = torch.empty(len(pictures), *pictures[0].shape, dtype=torch.uint8, pin_memory=on_gpu)
-        np.stack(pictures, out=batch.numpy())
+        batch = torch.empty(len(images), *images[0].shape, dtype=torch.uint8, pin_memory=on_gpu)
+        np.stack(images, out=batch.numpy())
         with arithmetic(self.device, self.backbone.precision):
             grids = self.network(batch.to(self.device, non_blocking=on_gpu))
         return grids.flatten(1, 2).to("cpu", non_blocking=on_gpu)
 
     def _decode(self, key: str) -> np.ndarray | None:
-        path = self.paths[key]
-        try:
-            image = open_image(path)
-            if digest_file(path) != digest_in(key):
-                raise VQAError(f"{path} changed while features were being extracted.")
-        except (VQAError, OSError) as error:
-            self.unreadable[key] = str(error)
-            return None
-        return self.backbone.pixels(view_of(image, key))
+        image = self.files.open(key)
+        return None if image is None else self.backbone.pixels(image)
 
     def _write(self, claim: Claim, keys: list[str], grids: list[np.ndarray]) -> None:
         try:

@@ -1,19 +1,21 @@
 """The frozen networks of one model, opened by name for training or by description for a checkpoint."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from vqa.features.backbone import Backbone
 from vqa.features.captions import TextTower
+from vqa.features.images import Reading
 from vqa.features.importing.imported import import_features
 from vqa.features.pretrained import PretrainedBackbone
+from vqa.features.survey import fitted_reading
 from vqa.features.text_model import TextModel
 from vqa.features.vlm import VLMBackbone
 from vqa.text import READING
@@ -23,30 +25,53 @@ Description = dict[str, Any]
 _BACKBONE_CLASSES: dict[Any, type[Backbone]] = {cls.library: cls for cls in (PretrainedBackbone, VLMBackbone)}
 
 
+class Stored(Protocol):
+    """The part of a checkpoint's `ModelConfig` that describes its networks."""
+
+    backbone: Description | None
+    text_model: Description | None
+    reading: Description
+
+
 class FrozenNetworks:
     """Each is None if the model needs none, and loads on first use. Without `cache_dir` nothing is kept."""
 
     def __init__(
-        self, backbone: Backbone | None, text: Description | None, cache_dir: Path | None = None
+        self,
+        backbone: Backbone | None,
+        text: Description | None,
+        cache_dir: Path | None = None,
+        reading: Description | None = None,
     ) -> None:
         self.backbone = backbone
         self.text_description = text
         self.cache_dir = cache_dir
+        self.reading = Reading(**reading or {})  # how the model opens images
+        self._has_reading = reading is not None
         self.device = torch.device("cpu")  # where they run; set it before their first use
         self.text_reading = READING  # the model's, of `tokenize`; set it before their first use
 
     @classmethod
     def named(
-        cls, backbone_keys: Mapping[str, Any] | None, text_model: str | None, cache_dir: Path
+        cls,
+        backbone_keys: Mapping[str, Any] | None,
+        text_model: str | None,
+        cache_dir: Path,
+        resumed: Stored | None = None,
     ) -> "FrozenNetworks":
+        """A `resumed` run gets the networks that it stored, wherever the names still stand for them."""
         kind = _BACKBONE_CLASSES.get((backbone_keys or {}).get("name"), Backbone)
         backbone = kind(**backbone_keys) if backbone_keys else None
         if backbone and backbone.needs_images:
-            backbone.recall(cache_dir)
+            if resumed and resumed.backbone and "library" in resumed.backbone:  # imported features have none
+                backbone = backbone.resumed(resumed.backbone, cache_dir)
+            backbone.load_cached_description(cache_dir)
         elif backbone:
             import_features(backbone, cache_dir)  # only reading them tells their width
-        text = TextModel(text_model).describe(cache_dir) if text_model else None
-        return cls(backbone, text, cache_dir)
+        text = resumed.text_model if resumed and text_model else None
+        if text_model and not (text and text["name"] == text_model and text.get("commit")):
+            text = TextModel(text_model).describe(cache_dir)
+        return cls(backbone, text, cache_dir, resumed.reading if resumed else None)
 
     @classmethod
     def described(
@@ -56,13 +81,20 @@ class FrozenNetworks:
         backbone_weights: str | PathLike[str] | None = None,
         text_weights: str | PathLike[str] | None = None,
         cache_dir: Path | None = None,
+        reading: Description | None = None,
     ) -> "FrozenNetworks":
         """The networks that a checkpoint describes. The weights' paths say where they are now."""
         if text and text_weights:
             text = text | {"name": str(text_weights), "commit": None}
         weights = str(backbone_weights) if backbone_weights else None
         kind = _BACKBONE_CLASSES.get((backbone or {}).get("library"), Backbone)
-        return cls(kind.from_description(backbone, weights) if backbone else None, text, cache_dir)
+        return cls(kind.from_description(backbone, weights) if backbone else None, text, cache_dir, reading)
+
+    def fit_reading(self, images: Iterable[Path], cache_dir: Path) -> None:
+        """Takes the grey levels from these images, unless a checkpoint or an earlier call has set them."""
+        if not self._has_reading:
+            self.reading = fitted_reading(list(images), cache_dir)
+            self._has_reading = True
 
     @cached_property
     def text_model(self) -> TextModel:

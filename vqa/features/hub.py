@@ -9,6 +9,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from vqa.errors import VQAError
+from vqa.progress import progress
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
@@ -18,8 +19,25 @@ class HubError(VQAError):
         self.reason = reason
         super().__init__(
             f"Cannot get {name} of {repository} from the Hugging Face hub: {reason}\n"
-            "Check the name and the connection, or download the weights and give backbone.weights=PATH."
+            "Weights that you have downloaded yourself go in backbone.weights=PATH."
         )
+
+
+def reason(error: BaseException, repository: str) -> str:
+    """Why a request to the hub failed, and what to do. Libraries wrap the client's error in their own."""
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    while error.__cause__ and not hasattr(error, "response"):
+        error = error.__cause__
+    if isinstance(error, GatedRepoError):
+        page = f"https://huggingface.co/{repository.partition('@')[0]}"
+        said = getattr(error, "server_message", None) or "It is gated."
+        return f"{said} Accept its licence at {page}, and log in with `hf auth login`."
+    if isinstance(error, RepositoryNotFoundError):
+        return (
+            "there is no such repository. Check the name or, if it is private, log in with `hf auth login`."
+        )
+    return str(error).strip().partition("\n")[0].removesuffix(".") + ". Check the name and the connection."
 
 
 def find(repository: str, names: Sequence[str], download: bool = True) -> Path | None:
@@ -31,13 +49,14 @@ def find(repository: str, names: Sequence[str], download: bool = True) -> Path |
         try:
             cached = try_to_load_from_cache(repository, name, revision=revision or None)
             if cached is None and download:
-                return Path(hf_hub_download(repository, name, revision=revision or None))
+                with progress(None, f"Downloading {name} of {repository}", "files", 1):
+                    return Path(hf_hub_download(repository, name, revision=revision or None))
             if isinstance(cached, str):  # anything else marks a file known not to exist
                 return Path(cached)
         except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
             cause = error if hasattr(error, "response") else error.__cause__ or error
             if getattr(getattr(cause, "response", None), "status_code", None) != HTTPStatus.NOT_FOUND:
-                raise HubError(name, repository, str(cause).strip().partition("\n")[0]) from error
+                raise HubError(name, repository, reason(error, repository)) from error
     return None
 
 

@@ -20,11 +20,8 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from vqa.errors import VQAError
-from vqa.features.specs import ALIGNED, NetworkSpec
+from vqa.features.specs import ALIGNED, NetworkSpec, strip_loader_keys
 
-_LOADS_SOMETHING = re.compile(
-    r"^_|auto_map|implementation|kernels|quantiz|pretrained|backbone|checkpoint|cache_dir|remote|custom|weights"
-)
 _AFTER_THE_GRID = ("pooler.", "head.", "pre_logits.", "fc_norm.")
 _NOT_A_GRID = {"vit_mae", "timm_wrapper", "timm_backbone"}  # shuffles its patches; use timm's own names
 
@@ -84,7 +81,7 @@ class _TimmTrunk(nn.Module):
         super().__init__()
         if not re.fullmatch(r"\w+", spec.architecture) or not timm.is_model(spec.architecture):
             raise VQAError(f"timm {timm.__version__} has no architecture {spec.architecture!r}.")
-        arguments = harmless(spec.config) | {"num_classes": 0}
+        arguments = strip_loader_keys(spec.config) | {"num_classes": 0}
         if getattr(timm.get_pretrained_cfg(spec.architecture), "fixed_input_size", False):
             arguments["img_size"] = spec.size  # timm resamples the position embeddings
         if spec.layer is not None:
@@ -123,7 +120,7 @@ class _TransformersTrunk(nn.Module):
         if spec.architecture in _NOT_A_GRID or "detr" in spec.architecture:
             raise refusal
         with quiet_transformers():
-            config = transformers.CONFIG_MAPPING[spec.architecture](**harmless(spec.config))
+            config = transformers.CONFIG_MAPPING[spec.architecture](**strip_loader_keys(spec.config))
         config = getattr(config, "vision_config", config)
         if config.model_type in _NOT_A_GRID or type(config) not in transformers.MODEL_MAPPING:
             raise refusal
@@ -222,12 +219,6 @@ def _patches(tokens: Tensor, widest: int | None = None) -> Tensor:
     """[images, tokens, channels] -> [images, side, side, channels], less class and register tokens."""
     side = min(math.isqrt(tokens.shape[1]), widest or tokens.shape[1])
     return tokens[:, -side * side :].unflatten(1, (side, side))
-
-
-def harmless(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: harmless(item) for key, item in value.items() if not _LOADS_SOMETHING.search(str(key))}
-    return [harmless(item) for item in value] if isinstance(value, list) else value
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:

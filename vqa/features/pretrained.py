@@ -22,7 +22,7 @@ from vqa.digests import digest_bytes, digest_file, digest_value
 from vqa.errors import VQAError
 from vqa.features import hub, specs
 from vqa.features.backbone import FORMAT, Backbone
-from vqa.features.networks import harmless, load_model, quiet_transformers, read_weights
+from vqa.features.networks import load_model, quiet_transformers, read_weights
 
 T = TypeVar("T")
 
@@ -214,7 +214,7 @@ def read_config(folder: Path) -> Any:
             )
         if "quantization_config" in settings:
             raise ValueError("it is quantised")
-        return transformers.CONFIG_MAPPING[kind](**harmless(settings))
+        return transformers.CONFIG_MAPPING[kind](**specs.strip_loader_keys(settings))
 
 
 def open_model(folder: Path, model_class: Any) -> tuple[Any, Any]:

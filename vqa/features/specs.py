@@ -1,5 +1,6 @@
 """From a backbone's name to its spec (architecture and preprocessing) and its weights file."""
 
+import contextlib
 import json
 import re
 from collections.abc import Mapping
@@ -28,6 +29,11 @@ _TIMM_NAMES = {
     "resnet50": "resnet50.a1_in1k",
     "resnet18": "resnet18.a1_in1k",
 }
+# Settings that would make timm or transformers fetch or load something. Swin V2's window sizes only look so.
+_LOADER_KEY = re.compile(
+    r"^_|auto_map|implementation|kernels|quantiz|pretrained(?!_window_sizes$)|backbone|checkpoint|cache_dir"
+    r"|remote|custom|weights"
+)
 # These say nothing about the image network; labels alone can be megabytes.
 _IRRELEVANT = {"id2label", "label2id", "text_config", "architectures", "transformers_version", "model_type"}
 
@@ -63,24 +69,29 @@ _DINOV2_SMALL = NetworkSpec(
 
 def resolve(name: str, size: int | None, layer: int | None, weights: str | None) -> tuple[NetworkSpec, str]:
     """The spec, and the source of its weights: `random`, `hf-hub:OWNER/NAME` or a local path."""
-    local = None if weights in (None, RANDOM) else Path(str(weights)).expanduser()
-    if local is not None:
-        weights_file(str(local))  # a mistyped path is reported before anything is fetched
-    has_config = local is not None and (_folder_of(local) / "config.json").is_file()
+    if weights is not None and weights != RANDOM and not weights.startswith(HUB):
+        weights_file(weights)  # a mistyped path is reported before anything is fetched
+        weights = str(Path(weights).expanduser().absolute())
+
+    def described_at(default: str) -> NetworkSpec:
+        return _from_config(
+            weights if weights and weights != RANDOM and _find(weights, "config.json") else default
+        )
+
     source: str | None
     if name == "dinov2_small":
         spec, source = _DINOV2_SMALL, HUB + "facebook/dinov2-small"
     elif name == "siglip_base":
-        spec, source = replace(_from_config(str(local) if has_config else SIGLIP), library=ALIGNED), SIGLIP
+        spec, source = replace(described_at(SIGLIP), library=ALIGNED), SIGLIP
     elif name.startswith(HUB):
-        spec, source = _from_config(str(local) if has_config else name), name
+        spec, source = described_at(name), name
     elif is_local(name):
         path = Path(name).expanduser().absolute()
         spec, source = _from_local(path), str(path)
     else:
         spec, source = _from_timm(_TIMM_NAMES.get(name, name))
 
-    source = str(local.absolute()) if local else weights or source
+    source = weights or source
     if source is None:
         raise VQAError(f"timm has no pretrained weights for {name} on the hub. Give backbone.weights=FILE.")
     digest = RANDOM if source == RANDOM else digest_file(weights_file(source))
@@ -94,10 +105,21 @@ def is_local(name: str) -> bool:
     return Path(name).expanduser().exists()
 
 
-def local_files(source: str) -> list[Path]:
-    """The files that a backbone with local weights depends on."""
-    file = weights_file(source)
-    return [file, *(file.parent / name for name in CONFIG_FILES if (file.parent / name).is_file())]
+def local_files(name: str, weights: str | None) -> list[Path]:
+    """The files on this machine, outside the hub's cache, that a backbone depends on."""
+    sources = [name] if is_local(name) else []
+    sources += [] if weights is None or weights == RANDOM or weights.startswith(HUB) else [weights]
+    files = [weights_file(source).absolute() for source in sources]
+    return [path for file in files for path in (file, *map(file.with_name, CONFIG_FILES)) if path.is_file()]
+
+
+def strip_loader_keys(value: Any) -> Any:
+    """A copy of a stranger's settings that is safe to build a network from."""
+    if isinstance(value, dict):
+        return {
+            key: strip_loader_keys(item) for key, item in value.items() if not _LOADER_KEY.search(str(key))
+        }
+    return [strip_loader_keys(item) for item in value] if isinstance(value, list) else value
 
 
 def weights_file(source: str) -> Path:
@@ -135,15 +157,12 @@ def repository_of(source: str) -> str | None:
     return source.removeprefix(HUB) if source.startswith(HUB) else None
 
 
-def _folder_of(path: Path) -> Path:
-    return path if path.is_dir() else path.parent
-
-
 def _find(source: str, *names: str) -> Path | None:
     """The first of these files that a folder or a hub repository has."""
     if (repository := repository_of(source)) is not None:
         return hub.find(repository, names)
-    folder = _folder_of(Path(source).expanduser())
+    path = Path(source).expanduser()
+    folder = path if path.is_dir() else path.parent
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
@@ -205,8 +224,7 @@ def _from_config(source: str) -> NetworkSpec:
     if "model_type" not in config:
         raise VQAError(f"Found no config.json of timm or transformers at {source}. Check the name.")
     processor = _read_config(source, "preprocessor_config.json")
-    vision = config.get("vision_config", config)
-    patch = None if "depths" in vision else vision.get("patch_size")  # staged networks have a stride of 32
+    patch = _patch_size(config)
     return NetworkSpec(
         "transformers",
         config["model_type"],
@@ -216,3 +234,15 @@ def _from_config(source: str) -> NetworkSpec:
         std=processor.get("image_std") or IMAGENET_STD,
         interpolation="bilinear" if processor.get("resample") == 2 else "bicubic",
     )
+
+
+def _patch_size(config: dict[str, Any]) -> Any:
+    """None for a staged network, whose stride is 32. A config.json may leave out its class's defaults."""
+    from transformers import CONFIG_MAPPING
+
+    defaults = None
+    with contextlib.suppress(Exception):  # building the network says what is wrong with its class
+        defaults = CONFIG_MAPPING[config["model_type"]]()
+    vision = getattr(getattr(defaults, "vision_config", defaults), "__dict__", {})
+    vision = vision | config.get("vision_config", config)
+    return None if "depths" in vision else vision.get("patch_size")

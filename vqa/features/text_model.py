@@ -1,23 +1,28 @@
 """The frozen sentence encoder, and the cache of what it makes of a split's text."""
 
+import contextlib
 import hashlib
 import json
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from filelock import FileLock
-from tqdm import tqdm
+from torch import Tensor
 
+from vqa.digests import read_note, write_note
 from vqa.errors import VQAError
 from vqa.features import hub
 from vqa.features.networks import quiet_transformers
 from vqa.features.precision import arithmetic
 from vqa.files import replacing
+from vqa.progress import progress
 from vqa.text import READING, tokenize
 
 CHUNK = 256  # texts a forward pass
@@ -39,11 +44,9 @@ class TextModel:
         self.commit: str | None = None  # the hub's, at which it had these weights
 
     @classmethod
-    def from_description(cls, description: Mapping[str, Any], weights: str | None = None) -> "TextModel":
-        """The text model that a checkpoint was trained with. `weights` says where it is now."""
-        model = cls(str(weights or description["name"]), description["digest"])
-        if not weights:
-            model.commit = description.get("commit")
+    def from_description(cls, description: Mapping[str, Any]) -> "TextModel":
+        model = cls(str(description["name"]), description["digest"])
+        model.commit = description.get("commit")
         return model
 
     def describe(self, cache_dir: Path) -> dict[str, Any]:
@@ -51,11 +54,9 @@ class TextModel:
         note = cache_dir / "text" / f"{hashlib.sha256(self.name.encode()).hexdigest()[:16]}.json"
         if Path(self.name).exists():
             return self._description(str(Path(self.name).resolve()))
-        if not note.exists():
+        if not (description := read_note(note)):
             description = self._description(self.name) | {"commit": self.commit}
-            with replacing(note) as temporary:
-                temporary.write_text(json.dumps(description), encoding="utf-8")
-        description = json.loads(note.read_text(encoding="utf-8"))
+            write_note(note, description)
         self.commit = description.get("commit")
         return description
 
@@ -69,9 +70,9 @@ class TextModel:
             tokenize(text[:200].replace("_", " "), self.reading) or [text[:200] or "?"] for text in texts
         ]
         vectors = []
-        for start in range(0, len(words), CHUNK):
-            states, encoding = self._forward(words[start : start + CHUNK])
-            pooled = (states * encoding["attention_mask"].to(self.device)[..., None]).sum(1)
+        for start in progress(range(0, len(words), CHUNK), "Embedding texts", "batches"):
+            states, mask, _ = self._forward(words[start : start + CHUNK])
+            pooled = (states * mask[..., None]).sum(1)
             vectors.append(torch.nn.functional.normalize(pooled, dim=-1).half().cpu().numpy())
         return np.concatenate(vectors)
 
@@ -87,11 +88,11 @@ class TextModel:
             states = np.lib.format.open_memmap(path, "w+", np.float16, shape)
             questions = sorted(starts, key=len)  # so that a chunk has little padding
             found = zip(questions, self._word_states(questions), strict=True)
-            for question, words in tqdm(found, "Reading questions", len(questions), False, disable=None):
+            for question, words in progress(found, "Embedding questions", "questions", len(questions)):
                 states[np.add.outer(starts[question], np.arange(len(question)))] = words
             states.flush()
 
-        return _cached_file(self._key("words", texts), cache_dir, write)
+        return cached_file(self._key("words", texts), cache_dir, write)
 
     def cached_vectors(self, texts: Sequence[str], cache_dir: Path) -> np.ndarray:
         return cached_array(self._key("vectors", texts), cache_dir, lambda: self.vectors(texts))
@@ -103,10 +104,7 @@ class TextModel:
     def _word_states(self, questions: Sequence[Sequence[str]]) -> Iterator[np.ndarray]:
         for start in range(0, len(questions), CHUNK):
             chunk = questions[start : start + CHUNK]
-            states, encoding = self._forward(chunk)
-            owners = [
-                [-1 if word is None else word for word in encoding.word_ids(i)] for i in range(len(chunk))
-            ]
+            states, _, owners = self._forward(chunk)
             positions = torch.arange(max(map(len, chunk)))
             pieces = (torch.tensor(owners)[:, None] == positions[:, None]).float()  # [Q, words, pieces]
             pieces = pieces.to(self.device)
@@ -115,18 +113,25 @@ class TextModel:
                 yield padded[: len(question)]
 
     @torch.no_grad()
-    def _forward(self, questions: Sequence[Sequence[str]]) -> tuple[torch.Tensor, Any]:
+    def _forward(self, questions: Sequence[Sequence[str]]) -> tuple[Tensor, Tensor, list[list[int]]]:
+        """The states [questions, pieces, width], their mask, and each piece's word, or -1 if it has none."""
         tokenizer, model, _ = self._loaded
-        encoding = tokenizer(
-            [list(words) for words in questions],
-            is_split_into_words=True,
-            padding=True,
-            truncation=True,
-            return_tensors="pt",
+        # Reading 1 gives the words one by one, so that byte-level BPE sees no spaces between them.
+        is_split = self.reading == 1
+        texts = [list(words) if is_split else " ".join(words) for words in questions]
+        inputs = tokenizer(
+            texts, is_split_into_words=is_split, padding=True, truncation=True, return_tensors="pt"
         )
-        inputs = {name: tensor.to(self.device) for name, tensor in encoding.items()}
+        owners = []
+        for words, pieces in zip(questions, inputs.encodings, strict=True):
+            ends = list(accumulate(len(word) + 1 for word in words))  # each with the space that follows it
+            found = pieces.word_ids if is_split else [bisect(ends, end) for _, end in pieces.offsets]
+            owners.append(
+                [-1 if known is None else word for word, known in zip(found, pieces.word_ids, strict=True)]
+            )
         with arithmetic(torch.device(self.device)):
-            return model.to(self.device)(**inputs).last_hidden_state, encoding
+            states = model.to(self.device)(**inputs.to(self.device)).last_hidden_state
+        return states, inputs["attention_mask"], owners
 
     def _description(self, name: str) -> dict[str, Any]:
         _, model, digest = self._loaded
@@ -139,7 +144,8 @@ class TextModel:
         repository = None if Path(self.name).exists() else self.name
         reason = "it has no config.json"
         try:
-            for config in self._configs(repository):
+            in_folder = [Path(self.name, "config.json")]
+            for config in hub.versions(repository, self.commit, ["config.json"]) if repository else in_folder:
                 tokenizer, model = load_text_network(AutoModel, config.parent, repository)
                 digest = _digest_parameters(model)
                 if self.digest in (None, digest):
@@ -149,17 +155,12 @@ class TextModel:
         except hub.HubError as error:
             reason = error.reason
         except LOADING_ERRORS as error:
-            reason = str(error).partition("\n")[0]
+            reason = loading_failure(error, repository)
         raise VQAError(
             f"Cannot load the text model {self.name}: {reason}\n"
             "Name a Hugging Face encoder with safetensors weights (OWNER/NAME@COMMIT for an earlier "
             "version), or a folder that holds one."
         )
-
-    def _configs(self, repository: str | None) -> Iterator[Path]:
-        if repository is None:
-            return iter([Path(self.name, "config.json")])
-        return hub.versions(repository, self.commit, ["config.json"])
 
 
 def _digest_parameters(model: torch.nn.Module) -> str:
@@ -172,12 +173,20 @@ def _digest_parameters(model: torch.nn.Module) -> str:
 def load_text_network(model_class: Any, folder: Path, repository: str | None = None) -> tuple[Any, Any]:
     """A tokeniser and its float32 model. If `folder` is a snapshot of `repository`, and lacks some of
     their files, the rest of that commit is downloaded."""
+    if repository is not None:
+        repository = repository.partition("@")[0]
+        with contextlib.suppress(hub.HubError):  # without this file, a tokeniser loads with other settings
+            hub.find(f"{repository}@{folder.name}", ["tokenizer_config.json"])
     try:
         return _from_pretrained(model_class, str(folder))
     except LOADING_ERRORS:
         if repository is None:
             raise
-    return _from_pretrained(model_class, repository.partition("@")[0], folder.name)
+    return _from_pretrained(model_class, repository, folder.name)
+
+
+def loading_failure(error: Exception, repository: str | None) -> str:
+    return hub.reason(error, repository) if repository else str(error).partition("\n")[0]
 
 
 def _from_pretrained(model_class: Any, place: str, revision: str = "main") -> tuple[Any, Any]:
@@ -199,10 +208,10 @@ def cached_array(key: list[Any], cache_dir: Path, compute: Callable[[], np.ndarr
         with path.open("wb") as file:
             np.save(file, compute())
 
-    return np.load(_cached_file(key, cache_dir, write))
+    return np.load(cached_file(key, cache_dir, write))
 
 
-def _cached_file(key: list[Any], cache_dir: Path, write: Callable[[Path], None]) -> Path:
+def cached_file(key: list[Any], cache_dir: Path, write: Callable[[Path], None]) -> Path:
     """Of several jobs that want the same file, one writes it and the others wait."""
     path = cache_dir / "text" / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.npy"
     if not path.exists():

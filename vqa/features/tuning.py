@@ -3,7 +3,7 @@
     grid = tail(front(pixels))
 
 Both run the library's own `forward`, so neither knows any architecture. The front stops it at the cut.
-The tail starts it on one blank picture, skips the blocks before the cut, and there swaps in the cached input.
+The tail starts it on one blank image, skips the blocks before the cut, and there swaps in the cached input.
 """
 
 import copy
@@ -40,7 +40,7 @@ class Front(nn.Module):
         if not arguments or arguments[0].ndim not in (3, 4):
             raise _cannot_cut(name)
         self.input_shape = arguments[0].shape[1:]
-        # Pictures are square, which tells [channels, height, width] from [height, width, channels].
+        # Images are square, which tells [channels, height, width] from [height, width, channels].
         self.is_channels_first = len(self.input_shape) == 3 and self.input_shape[1] == self.input_shape[2]
         _, height, width, self.channels = self._as_grid(arguments[0]).shape
         self.shape = (height, width)
@@ -158,7 +158,7 @@ def _blocks(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Modul
 
 
 def _block_calls(network: GridNetwork) -> list[tuple[str, tuple[Any, ...], Any]]:
-    """Each block's name, arguments and output for one picture, in the order in which they run."""
+    """Each block's name, arguments and output for one image, in the order in which they run."""
     names = {block: name for name, block in _blocks(network.trunk)}
     calls = []
 

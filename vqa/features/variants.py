@@ -4,7 +4,6 @@ from collections.abc import Collection
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
 from vqa.devices import device_kind
 from vqa.features.backbone import Backbone
@@ -12,6 +11,7 @@ from vqa.features.cache.shards import FLOAT16, write_shard
 from vqa.features.cache.store import Store
 from vqa.features.extractor import grid_bytes, images_per_shard
 from vqa.features.precision import AUTO, BFLOAT16, FLOAT32, has_native_bf16
+from vqa.progress import progress
 
 
 def candidate_stores(backbone: Backbone, cache_dir: Path, storage: str | None = None) -> dict[str, Store]:
@@ -22,7 +22,7 @@ def candidate_stores(backbone: Backbone, cache_dir: Path, storage: str | None = 
 
 def choose_store(backbone: Backbone, keys: Collection[str], cache_dir: Path, accelerator: str) -> Store:
     """The store for these images. It settles `precision=auto`: the one that has most of them already,
-    or else the faster one on the device."""
+    or else bfloat16 where it is native and the network is not convolutional."""
     stores = candidate_stores(backbone, cache_dir)
     missing: dict[str, list[str]] = {}
     for precision, store in stores.items():
@@ -36,7 +36,9 @@ def choose_store(backbone: Backbone, keys: Collection[str], cache_dir: Path, acc
     best = min(missing, key=lambda precision: len(missing[precision]))
     is_free_choice = backbone.precision == AUTO and len(missing[best]) == len(keys)
     if is_free_choice and has_native_bf16(torch.device(device_kind(accelerator))):
-        best = BFLOAT16
+        # bfloat16 moves ResNet-50's features by 9%. A transformer's one convolution cuts its patches.
+        convolutions = sum(isinstance(layer, torch.nn.Conv2d) for layer in backbone.load().modules())
+        best = FLOAT32 if convolutions > 1 else BFLOAT16
     backbone.precision = best
     return stores[best]
 
@@ -56,7 +58,7 @@ def convert_from_float16(backbone: Backbone, store: Store, keys: Collection[str]
         store.announce(work, len(wanted) * grid_bytes(backbone))
         grids = source.grids({key: key for key in wanted})
         step = images_per_shard(backbone)
-        for start in tqdm(range(0, len(wanted), step), "Converting", unit="shard", delay=2, disable=None):
+        for start in progress(range(0, len(wanted), step), "Converting", "shards"):
             part = wanted[start : start + step]
             values = grids.read(range(start, start + len(part))).values.numpy()
             write_shard(store.folder, store.made_by, part, list(values), grids.shape, partial=partial)

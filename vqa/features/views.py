@@ -1,6 +1,6 @@
-"""Further views of a picture, for augmentation: crops, which may be mirrored.
+"""Further views of a image, for augmentation: crops, which may be mirrored.
 
-A view's key in the store is the picture's digest and the crop's edges, as in `DIGEST:40,0,910,875`: left,
+A view's key in the store is the image's key and the crop's edges, as in `KEY:40,0,910,875`: left,
 top, right and bottom, in thousandths. Where left lies beyond right, the view is mirrored.
 """
 
@@ -8,22 +8,24 @@ import hashlib
 
 from PIL import Image
 
+from vqa.digests import DIGEST_LENGTH
+
 WHOLE = 1000
 SHORTEST_SIDE = 750  # a tighter crop would too often lose what a question asks about
 
 
-def view_key(digest: str, number: int, flip: bool) -> str:
-    """Of the picture's view `number`, from 1. It depends on nothing else, so all runs share their views."""
-    draws = [byte / 255 for byte in hashlib.sha256(f"{digest} {number}".encode()).digest()]
+def view_key(key: str, number: int, flip: bool) -> str:
+    """The key of view `number`, from 1. The crop depends on the file alone, so all runs share their views."""
+    draws = [byte / 255 for byte in hashlib.sha256(f"{digest_in(key)} {number}".encode()).digest()]
     left, right = _span(*draws[0:2])
     top, bottom = _span(*draws[2:4])
     if flip and number % 2:
         left, right = right, left
-    return f"{digest}:{left},{top},{right},{bottom}"
+    return f"{key}:{left},{top},{right},{bottom}"
 
 
 def view_name(image: str, number: int) -> str:
-    """Its name among a data set's pictures, of which none has a null character. View 0 is the whole."""
+    """A view's name, which no image has, as it holds a null character. View 0 is the whole image."""
     return f"{image}\0{number}" if number else image
 
 
@@ -32,17 +34,17 @@ def image_in(name: str) -> str:
 
 
 def digest_in(key: str) -> str:
-    return key.partition(":")[0]
+    return key[:DIGEST_LENGTH]
 
 
-def view_of(picture: Image.Image, key: str) -> Image.Image:
-    """The whole picture, if the key is only its digest."""
+def view_of(image: Image.Image, key: str) -> Image.Image:
+    """The whole image, if the key names no crop."""
     if not (edges := key.partition(":")[2]):
-        return picture
+        return image
     left, top, right, bottom = map(int, edges.split(","))
-    x = _in_pixels(min(left, right), max(left, right), picture.width)
-    y = _in_pixels(top, bottom, picture.height)
-    crop = picture.crop((x[0], y[0], x[1], y[1]))
+    x = _in_pixels(min(left, right), max(left, right), image.width)
+    y = _in_pixels(top, bottom, image.height)
+    crop = image.crop((x[0], y[0], x[1], y[1]))
     return crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if left > right else crop
 
 

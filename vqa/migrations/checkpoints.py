@@ -58,6 +58,7 @@ def _from_format_1(contents: dict[str, Any]) -> None:
 def _from_format_2(contents: dict[str, Any]) -> None:
     """Format 3 records the images that the model was trained on."""
     contents["vqa"]["trained_images"] = None
+    contents["vqa"]["reading"] = {"version": 1, "levels": None}  # of images
     upgrade_network(contents)
     rename_adapter(contents)
     move_classes(contents["vqa"]["parts"])

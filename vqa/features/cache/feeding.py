@@ -11,11 +11,11 @@ from queue import Empty, SimpleQueue
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from vqa.errors import VQAError
 from vqa.features.cache.grids import Allocator, GridBatch, Grids
 from vqa.files import in_units
+from vqa.progress import progress
 
 SHARE_OF_FREE_MEMORY = 0.7  # the rest is for the model
 CHUNK_BYTES = 64 * 2**20  # copied to the device at a time
@@ -118,7 +118,7 @@ class GridFeeder:
         count = self.resident_count
         step = max(1, CHUNK_BYTES * len(self.grids) // self.grids.nbytes)
         resident: dict[str, Tensor] = {}
-        for start in tqdm(range(0, count, step), "Loading grids", delay=2, leave=False, disable=None):
+        for start in progress(range(0, count, step), "Loading grids", "chunks"):
             rows = np.arange(start, min(start + step, count))
             for name, chunk in self.grids.read_stored(rows, self.grids.regions, self._allocate).items():
                 if name not in resident:

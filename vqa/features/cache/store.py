@@ -3,7 +3,6 @@
 import contextlib
 import shutil
 import socket
-import sys
 import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,13 +13,13 @@ from typing import Any
 
 import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
-from tqdm import tqdm
 
 from vqa.digests import digest_value
 from vqa.errors import VQAError
 from vqa.features.cache.grids import Grids
 from vqa.features.cache.shards import DamagedShard, Shard, is_intact, open_shard, open_shards
 from vqa.files import in_units
+from vqa.progress import progress, say
 
 SHARD_IMAGES = 256  # a shard ends at whichever of these two comes first
 SHARD_BYTES = 256 * 2**20
@@ -96,7 +95,7 @@ class Store:
                 "free. Make room, set cache_dir= to a larger disk, pass backbone.storage=int8, or choose a "
                 "smaller backbone.size."
             )
-        print(f"{work}: {in_units(needed)} in {self.folder}", file=sys.stderr)
+        say(f"{work}: {in_units(needed)} in {self.folder}")
 
     def lock(self) -> BaseFileLock:
         self._work.mkdir(parents=True, exist_ok=True)
@@ -137,8 +136,9 @@ class Store:
 
     def verify(self, repair: bool) -> int:
         """Read every byte, and refuse or (with `repair`) delete damaged shards. Returns their number."""
-        paths = tqdm(self._paths(), desc="Verifying", unit="shard", delay=2, leave=False, disable=None)
-        damaged = [path for path in paths if not self._is_sound(path)]
+        damaged = [
+            path for path in progress(self._paths(), "Verifying", "shards") if not self._is_sound(path)
+        ]
         if damaged and not repair:
             raise DamagedShard(damaged, "these shards are not as they were written")
         for path in damaged:

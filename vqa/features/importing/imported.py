@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from vqa.digests import digest_files, digest_value, read_note
 from vqa.errors import VQAError
 from vqa.features.backbone import FORMAT, IMPORTED, Backbone, variant
@@ -17,6 +15,7 @@ from vqa.features.cache.shards import INT8, write_shard
 from vqa.features.cache.store import Store
 from vqa.features.importing.foreign import Features, list_files, read_features, stored_size
 from vqa.files import replacing
+from vqa.progress import progress
 
 _CONTENTS = "contents.json"  # written last, so it marks a finished import
 
@@ -66,7 +65,7 @@ def _copy(backbone: Backbone, store: Store, partial: Path) -> dict[str, Any]:
     keys: dict[str, str] = {}
     pending: list[Features] = []
     size = channels = 0
-    for features in tqdm(_consistent(files), desc="Importing", unit="image", delay=2, disable=None):
+    for features in progress(_consistent(files), "Importing", "images"):
         keys[features.name] = digest_value(features.name)
         channels = features.values.shape[1]
         if keys[features.name] not in store:
@@ -124,7 +123,7 @@ def match_images(images: Iterable[str], keys: Mapping[str, str]) -> tuple[dict[s
     """Each image's key, and the reason for each image that has none.
 
     Names are compared whole, then without folders and extension, then by the number that they end in
-    (`COCO_val2014_000000000042.jpg` is 42). A looser rule never gives two pictures the same features.
+    (`COCO_val2014_000000000042.jpg` is 42). A looser rule never gives two images the same features.
     """
     matched: dict[str, str] = {}
     problems: dict[str, str] = {}
@@ -160,7 +159,7 @@ def match_images(images: Iterable[str], keys: Mapping[str, str]) -> tuple[dict[s
 
 
 def _may_match(rule: Callable[[str], str | None], name: str, image: str) -> bool:
-    """What a looser rule leaves out must not disagree: `train/0` is not `test/0`, nor `left_7` `right_7`."""
+    """Rejects a loose match whose folders or prefixes differ: `train/0` and `test/0`, or `a_7` and `b_7`."""
     if rule is _number and not (_stem(name).isdecimal() or _stem(image).isdecimal()):
         return False
     folders = [_whole(path).split("/")[-2:-1] for path in (name, image)]

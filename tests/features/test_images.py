@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from vqa.errors import VQAError
 from vqa.features import images
@@ -182,6 +182,26 @@ def test_files_are_refused_with_their_name_and_the_cause(tmp_path, name):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(VQAError, match=f"{name} .*{cause}"):
         open_image(str(tmp_path / name))
+
+
+@pytest.mark.parametrize("suffix", ["tiff", "gif", "webp", "png"])
+def test_several_pages_are_refused(tmp_path, suffix):
+    Image.fromarray(PIXELS).save(
+        tmp_path / f"a.{suffix}", save_all=True, append_images=[Image.fromarray(~PIXELS)]
+    )
+    with pytest.raises(VQAError, match=f"a.{suffix} has several pages or frames"):
+        open_image(tmp_path / f"a.{suffix}")
+
+
+def test_a_thumbnail_or_a_cameras_preview_is_no_further_page(tmp_path):
+    image, small = Image.fromarray(PIXELS), Image.fromarray(PIXELS[:2, :3])
+    with TiffImagePlugin.AppendingTiffWriter(tmp_path / "a.tiff", new=True) as file:
+        for page, kind in ((image, 0), (small, 1)):
+            page.save(file, "TIFF", tiffinfo={254: kind})
+            file.newFrame()
+    np.testing.assert_array_equal(open_image(tmp_path / "a.tiff"), PIXELS)
+    image.save(tmp_path / "a.jpg", "MPO", save_all=True, append_images=[small])
+    assert open_image(tmp_path / "a.jpg").size == image.size
 
 
 def test_a_missing_file_and_a_folder(tmp_path):
