@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import train
+from tests.support import best
 
 
 @pytest.fixture(scope="session")
@@ -11,16 +11,15 @@ def pictures(shapes):
 
 
 @pytest.fixture(scope="session")
-def plain(shapes, tmp_path_factory):
+def plain(trained):
     """A checkpoint of SAN, which has two layers and cannot be taught."""
-    return train(tmp_path_factory.mktemp("plain"), *shapes) / "checkpoints" / "best.ckpt"
+    return best(trained())
 
 
 @pytest.fixture(scope="session")
-def learner(shapes, tmp_path_factory):
+def learner(trained):
     """A checkpoint that attends to words, gives evidence and can be taught."""
-    run = train(tmp_path_factory.mktemp("learner"), *shapes, "model=memvqa", "memory=exemplar")
-    return run / "checkpoints" / "best.ckpt"
+    return best(trained("model=memvqa", "memory=exemplar"))
 
 
 @pytest.fixture(params=["DESKTOP", "PHONE"], ids=str.lower)

@@ -1,12 +1,14 @@
-"""Running `vqa-serve` in this process."""
+"""Running `vqa-serve` in a thread of this process."""
 
-import os
-import tempfile
+import queue
+import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
-import gradio as gr
 import numpy as np
+import uvicorn
 from PIL import Image
 
 from vqa.cli import serve
@@ -21,14 +23,33 @@ def unfamiliar_picture(folder):
     return folder / "noise.png"
 
 
+def addresses(printed):
+    """The address with the `token` that the command printed, and its parts."""
+    match = re.search(r"(http://\S+:(\d+)/)\?token=(\S+)", printed)
+    return SimpleNamespace(printed=match[0], bare=match[1], port=match[2], token=match[3])
+
+
 @contextmanager
 def served(*arguments):
-    """Gives the running server, at its `local_url`, in place of the wait for Ctrl-C."""
-    with tempfile.TemporaryDirectory() as uploads, mock.patch.dict(os.environ, GRADIO_TEMP_DIR=uploads):
-        with mock.patch.object(gr.Blocks, "block_thread", autospec=True) as waiting:
-            serve.main(list(map(str, arguments)))
-        [server] = waiting.call_args.args
+    """Gives the running server's `addresses`. The port is any free one, unless the arguments name it."""
+    started, lines = queue.Queue(), []
+
+    class Server(uvicorn.Server):
+        async def startup(self, sockets):
+            await super().startup(sockets)
+            started.put(self)
+
+    with ThreadPoolExecutor(1) as pool:
+        with (
+            mock.patch("uvicorn.Server", Server),
+            mock.patch("signal.signal"),  # only the main thread may call it
+            mock.patch.object(serve, "print", lambda line, **_: lines.append(line), create=True),
+        ):
+            command = pool.submit(serve.main, ["--port", "0", *map(str, arguments)])
+            command.add_done_callback(lambda _: started.put(None))
+            server = started.get() or command.result()
         try:
-            yield server
+            yield addresses(lines[0])
         finally:
-            server.close(verbose=False)
+            server.should_exit = True
+        command.result()

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -86,6 +87,12 @@ def test_each_question_gets_its_own_figure(plain, pictures, tmp_path, capsys):
     assert drawn["look-1.png"] != drawn["look-2.png"]
 
 
+def test_a_figure_never_replaces_a_photograph(plain, pictures, tmp_path, capsys):
+    photograph = shutil.copy(pictures / "test0.png", tmp_path)
+    output(capsys, ask, plain, photograph, QUESTION, "--figure", photograph)
+    assert (tmp_path / "earlier-1" / "test0.png").read_bytes() == (pictures / "test0.png").read_bytes()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -93,11 +100,15 @@ def test_each_question_gets_its_own_figure(plain, pictures, tmp_path, capsys):
         (["../questions.csv", QUESTION], "not in a supported image format"),
         (["test0.png", " "], "question is empty"),
         (["test0.png", "What", "is", "it?"], 'in quotes: "What is it?"'),
+        (["test0.png", "test1.png", QUESTION], "test1.png is a file's name"),
+        (["test0.png", QUESTION, "second scan"], "second scan is a file's name"),
         (["test0.png", "word " * 600], "512"),
         (["test0.png", QUESTION, "--top", "0"], "1 or more"),
         (["test0.png", QUESTION, "--figure", "look.gif"], ".png"),
         (["test0.png", QUESTION, "--device", "abacus"], "abacus"),
     ],
 )
-def test_a_mistake_gets_a_message(plain, pictures, capsys, arguments, message):
+def test_a_mistake_gets_a_message(plain, pictures, capsys, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "second scan").touch()
     assert message in refusal(capsys, ask, plain, pictures / arguments[0], *arguments[1:])

@@ -19,5 +19,5 @@ def test_help_shows_examples_and_imports_no_torch(command, tmp_path):
     done = subprocess.run(python, cwd=tmp_path, capture_output=True, encoding="utf-8", check=True)
     assert re.search(rf"examples:\n\s*{command} ", done.stdout, re.IGNORECASE)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "vqa" in imported and not imported & {"torch", "pytorch_lightning", "gradio"}
+    assert "vqa" in imported and not imported & {"torch", "pytorch_lightning", "starlette"}
     assert not list(tmp_path.iterdir())

@@ -26,7 +26,7 @@ def follow(shapes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))  # --config-dir adds to both
     monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
-    monkeypatch.setattr("gradio.Blocks.block_thread", lambda blocks: blocks.close())
+    monkeypatch.setattr("vqa.reporting.serving.server.run", lambda site, listening: None)
 
     def command(line):
         words = shlex.split(line, comments=True)

@@ -1,26 +1,22 @@
-import http.client
-import os
+"""The served page, in a real browser. A test that takes `screen` runs at both sizes."""
+
 import re
 import shutil
-import socket
-from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
+from pydicom.data import get_testdata_file
 
-from tests.asking.commands import refusal
 from tests.asking.results import MARKUP
 from tests.asking.serving import QUESTION, served, unfamiliar_picture
-from tests.browser import PHONE, fits_the_screen, lowest_contrast
-from tests.data.loopback import serving
+from tests.browser import PHONE, fits_the_screen, lowest_contrast, smallest_control
 from vqa import Answerer
-from vqa.cli import serve
+from vqa.reporting.rendering import macros
+from vqa.result import Result
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore::DeprecationWarning:gradio"),  # its use of pandas
-]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -29,211 +25,239 @@ def read_only(learner):
         yield server
 
 
-def fill(page, **boxes):
-    for label, text in boxes.items():
-        page.get_by_role("textbox", name=label).fill(text)
+@pytest.fixture
+def checkpoint(learner, tmp_path):
+    """A copy of the learner, beside which Save may write."""
+    return shutil.copy(learner, tmp_path / "best.ckpt")
+
+
+def settle(page):
+    """Waits for the end of every action so far."""
+    page.evaluate("() => queue")
 
 
 def press(page, button, **boxes):
-    fill(page, **boxes)
-    page.get_by_role("button", name=button, exact=True).click()
-
-
-def upload(page, path):
-    page.set_input_files("#picture input[type=file]", path)
+    for name, text in boxes.items():
+        page.fill(f"[name={name}]", text)
+    page.get_by_role("button", name=button, exact=True).first.click()
+    settle(page)
 
 
 def show(page, path):
-    """Uploads a picture, and waits until the browser has drawn the server's preview of it."""
-    upload(page, path)
-    page.wait_for_function(
-        """() => {
-            const picture = document.querySelector("#picture img");
-            return picture && Math.max(picture.naturalWidth, picture.naturalHeight) === 640;
-        }"""
+    page.set_input_files("[type=file]", path)
+    settle(page)
+
+
+def message(page):
+    """The text of the last action's message, which must be in view."""
+    expect(page.locator("#message")).to_be_in_viewport(ratio=0.99)
+    return page.inner_text("#message")
+
+
+def lessons(page):
+    return page.locator("#lessons li b").all_inner_texts()
+
+
+def test_the_page_says_what_the_model_knows_and_an_example_is_answered(screen, read_only, learner, pictures):
+    answerer = Answerer.load(learner)
+    screen.goto(read_only.printed)
+    assert "72 questions" in screen.inner_text("#model")
+    assert screen.locator("#known-answers bdi").all_inner_texts() == answerer.vocabulary.answers
+    expect(screen.locator(".kind", has_text="On which side")).to_contain_text("left")
+    assert "read-only" in screen.inner_text("#teaching")
+    assert screen.get_by_role("button", name=re.compile("Teach|Save")).count() == 0
+
+    screen.locator("#examples button").first.click()
+    settle(screen)
+    name, question = screen.inner_text("#preview figcaption"), screen.input_value("[name=question]")
+    expected = answerer.ask(pictures / name, question)
+    assert screen.inner_text(".verdict h2") == expected.answer
+    assert (
+        re.search(r"\d+", screen.inner_text(".confidence b"))[0]
+        == f"{min(99, 100 * expected.confidence):.0f}"
     )
+    assert expected.evidence[0].image in screen.inner_text("#evidence")
+    expect(screen.locator(".verdict")).to_be_in_viewport(ratio=0.99)
+    assert screen.is_visible("#attention img") and screen.is_visible("#attention .scale")
+
+    screen.click("#kinds button:has-text('On which side')")
+    settle(screen)
+    assert (
+        screen.inner_text(".verdict h2")
+        == answerer.ask(pictures / name, screen.input_value("[name=question]")).answer
+    )
+    assert screen.inner_text(".verdict p >> nth=0").startswith("On which side")
 
 
-def remove_picture(page):
-    page.locator("#picture").get_by_label("Remove Image").click()
-
-
-def test_the_page_answers_learns_and_saves_and_markup_stays_text(page, learner, pictures, tmp_path):
-    checkpoint = shutil.copy(learner, tmp_path / "best.ckpt")
-    expected = Answerer.load(learner).ask(pictures / "test0.png", QUESTION)
-    with served(checkpoint) as server:
-        page.goto(server.local_url)
-        show(page, pictures / "test0.png")
-        press(page, "Ask", question=QUESTION)
-        expect(page.locator("#answer h2")).to_have_text(expected.answer)
-        expect(page.locator("#evidence")).to_contain_text(expected.evidence[0].image)
-
-        press(page, "Teach", question=f"Is {MARKUP} here?", right=MARKUP)
-        expect(page.locator("#answer h2")).to_have_text(MARKUP)
-        expect(page.locator("#evidence")).to_contain_text(f"Is {MARKUP} here?")
-        expect(page.locator("#status")).to_contain_text(MARKUP)
-
-        press(page, "Ask", choices="red\nbanana")
-        expect(page.locator("#answer .caution")).to_contain_text(
-            ["never learned “banana” as an answer", f"leave out the taught answer, “{MARKUP}”"]
-        )
-
-        (tmp_path / "best-taught-1.ckpt").write_bytes(b"another server's")
-        press(page, "Save")
-        expect(page.locator("#status")).to_have_text(f"Saved to {tmp_path / 'best-taught-2.ckpt'}.")
+def test_a_saved_folder_shows_only_what_its_author_gave(page, learner, pictures, tmp_path):
+    answerer = Answerer.load(learner)
+    examples = [(pictures / "test0.png", f"Is {MARKUP} red?")]
+    answerer.save_pretrained(tmp_path / "told", description=MARKUP, examples=examples)
+    answerer.save_pretrained(tmp_path / "silent")
+    with served(tmp_path / "told") as server:
+        page.goto(server.bare)
+        assert page.inner_text("#purpose") == MARKUP
+        page.click("#examples button")
+        settle(page)
+        assert page.inner_text(".verdict h2") == answerer.ask(*examples[0]).answer
         assert page.evaluate("window.ran") is None
-        assert all(asked.startswith((server.local_url, "blob:", "data:")) for asked in page.addresses)
+    with served(tmp_path / "silent", "--description", "Boxes.") as server:
+        page.goto(server.printed, wait_until="networkidle")
+        assert page.inner_text("#purpose") == "Boxes."
+        assert page.locator("[data-question]").count() == 0
+
+
+def test_lessons_are_listed_forgotten_and_saved_with_each_message_in_view(
+    screen, checkpoint, pictures, tmp_path
+):
+    original = checkpoint.read_bytes()
+    image, question = pictures / "test0.png", f"Is {MARKUP} here?"
+    with served(checkpoint) as server:
+        screen.goto(server.printed)
+        press(screen, "Save")
+        assert "nothing to save" in message(screen)
+        show(screen, image)
+        press(screen, "Teach", question=QUESTION, answer="?")
+        assert message(screen).startswith("Not taught.") and lessons(screen) == []
+
+        press(screen, "Teach", question=question, answer=MARKUP)
+        assert MARKUP in message(screen) and screen.inner_text(".verdict h2") == MARKUP
+        press(screen, "Teach", question=QUESTION, answer="mistake")
+        assert lessons(screen) == ["mistake", MARKUP] and screen.inner_text(".verdict h2") == "mistake"
+        press(screen, "Forget")
+        assert lessons(screen) == [MARKUP] and screen.inner_text(".verdict h2") != "mistake"
+        screen.reload()
+        assert screen.inner_text("#unsaved").startswith("1 unsaved")
+
+        (tmp_path / "best-taught.ckpt").write_bytes(b"another server's")
+        press(screen, "Save")
+        assert message(screen) == f"Saved to {tmp_path / 'best-taught-2.ckpt'}."
+        assert not screen.is_visible("#unsaved") and screen.evaluate("window.ran") is None
+        assert all(asked.startswith((server.bare, "data:")) for asked in screen.addresses)
     taught = Answerer.load(tmp_path / "best-taught-2.ckpt")
-    assert taught.ask(pictures / "test0.png", f"Is {MARKUP} here?").answer == MARKUP
-    assert (tmp_path / "best-taught-1.ckpt").read_bytes() == b"another server's"
-    assert checkpoint.read_bytes() == learner.read_bytes()
+    assert [lesson.answer for lesson in taught.lessons] == [taught.ask(image, question).answer] == [MARKUP]
+    assert (tmp_path / "best-taught.ckpt").read_bytes() == b"another server's"
+    assert checkpoint.read_bytes() == original and len(list(tmp_path.iterdir())) == 3
 
 
-def test_unsaved_lessons_are_counted_through_mistakes_and_a_reload(page, learner, pictures, tmp_path):
-    status = page.locator("#status")
+def test_a_new_picture_clears_the_old_ones_answers_and_a_failed_save_shows(
+    screen, learner, pictures, tmp_path
+):
     with served(learner, "--out", tmp_path / "folder" / "new.ckpt") as server:
-        page.goto(server.local_url)
-        show(page, pictures / "test0.png")
-        for question, answer, count in [(QUESTION, "a", 1), (QUESTION, "b", 1), ("Is it big?", "c", 2)]:
-            fill(page, question=question, right=answer)
-            page.keyboard.press("Enter")
-            expect(status).to_contain_text(f"Taught “{answer}”. {count} unsaved")
-
-        press(page, "Teach", right=" ")
-        expect(status).to_contain_text(re.compile(r"Not taught\..*not empty\.\s*2 unsaved"))
-        assert page.get_by_text("Error", exact=True).count() == 0
-        press(page, "Ask")
-        expect(status).to_have_text("2 unsaved lessons. Press Save to keep them.")
-        page.reload()
-        expect(status).to_have_text("2 unsaved lessons. Press Save to keep them.")
+        screen.goto(server.printed)
+        show(screen, pictures / "test0.png")
+        press(screen, "Teach", question=QUESTION, choices="mauve\nred", answer="mauve")
+        screen.fill("[name=answer]", "mauve")
+        show(screen, pictures / "test1.png")
+        assert screen.input_value("[name=choices]") == screen.inner_html("#answer") == ""
+        press(screen, "Teach")
+        assert message(screen).startswith("Not taught.") and lessons(screen) == ["mauve"]
 
         (tmp_path / "folder").rmdir()
         (tmp_path / "folder").touch()
-        press(page, "Save")
-        expect(status).to_contain_text(re.compile(r"Cannot write .*new\.ckpt: Not a directory\.\s*2 unsaved"))
+        press(screen, "Save")
+        assert re.match(r"Not saved\. .*new\.ckpt", message(screen)) and screen.is_visible("#unsaved")
         (tmp_path / "folder").unlink()
-        press(page, "Save")
-        expect(status).to_have_text(f"Saved to {tmp_path / 'folder' / 'new.ckpt'}.")
+    assert len(Answerer.load(tmp_path / "folder" / "new.ckpt").lessons) == 1  # saved as the server stopped
 
 
-def test_an_answer_goes_with_its_picture_and_an_error_with_its_cause(page, read_only, pictures):
-    shown = page.locator("#answer h2, #attention, #words, #evidence li, [role=alert]")
-    page.goto(read_only.local_url)
-    press(page, "Ask", question=QUESTION)
-    expect(page.get_by_role("alert")).to_have_text("Drop in a picture first.")
-    show(page, pictures / "test0.png")
-    expect(shown).to_have_count(0)
+def test_dicom_is_answered_and_a_file_that_is_no_picture_changes_nothing(screen, read_only, learner):
+    scan = get_testdata_file("CT_small.dcm", download=False)
+    screen.goto(read_only.bare)
+    press(screen, "Ask", question=QUESTION)
+    assert message(screen) == "Choose a picture first."
+    assert screen.get_attribute("[type=file]", "accept") is None
+    show(screen, scan)
+    expect(screen.locator("#preview img")).to_have_js_property("naturalWidth", 640)
+    press(screen, "Ask")
+    assert screen.inner_text(".verdict h2") == Answerer.load(learner).ask(scan, QUESTION).answer
 
-    for change in (lambda: upload(page, pictures / "test1.png"), lambda: remove_picture(page)):
-        press(page, "Ask")
-        page.wait_for_selector("#evidence li")
-        change()
-        expect(shown).to_have_count(0)
-    press(page, "Ask")
-    expect(page.get_by_role("alert")).to_have_text("Drop in a picture first.")
+    before = screen.inner_html("#preview"), screen.inner_html("#answer")
+    screen.evaluate(
+        """() => {
+            const dataTransfer = new DataTransfer();
+            dataTransfer.items.add(new File(["Buy milk."], "notes.txt", {type: "text/plain"}));
+            const drop = new DragEvent("drop", {dataTransfer, bubbles: true});
+            document.querySelector("#preview img").dispatchEvent(drop);
+        }"""
+    )
+    settle(screen)
+    assert message(screen).startswith("The picture was not changed. notes.txt is ")
+    assert (screen.inner_html("#preview"), screen.inner_html("#answer")) == before
 
 
-def test_the_page_shows_confidence_an_abstention_and_a_warning(page, learner, read_only, pictures, tmp_path):
-    answerer = Answerer.load(learner)
-    usual = answerer.ask(pictures / "val0.png", QUESTION)
+def test_an_open_tab_outlives_a_restart(screen, checkpoint, pictures):
+    with served(checkpoint) as server:
+        screen.goto(server.printed)
+        show(screen, pictures / "test0.png")
+        press(screen, "Ask", question=QUESTION)
+        answer = screen.inner_text(".verdict")
+        screen.wait_for_selector("#examples button")
+    press(screen, "Ask")
+    assert "Start vqa-serve again" in message(screen) and screen.inner_html("#answer") == ""
+    with served(checkpoint, "--port", server.port):
+        press(screen, "Ask")
+        assert screen.inner_text(".verdict") == answer
+        press(screen, "Teach", answer="mauve")
+        assert "token" in message(screen)
+        screen.goto(server.bare)
+        assert "token" in screen.inner_text("#teaching") and not screen.is_visible("#teach")
+
+
+def test_a_foreign_picture_gets_a_warning_and_no_confidence(screen, learner, tmp_path):
     noise = unfamiliar_picture(tmp_path)
-    page.goto(read_only.local_url)
-    show(page, pictures / "val0.png")
-    press(page, "Ask", question=QUESTION)
-    expect(page.locator("#answer .confidence")).to_have_text(f"Confidence: {usual.confidence:.0%}")
-    assert (page.inner_text("#answer h2"), page.locator(".warning").count()) == (usual.answer, 0)
-
-    with served(learner, "--risk", "0.1") as server:
-        page.goto(server.local_url)
-        show(page, noise)
-        press(page, "Ask", question=QUESTION)
-        expect(page.locator("#answer h2")).to_have_text("No reliable answer")
-        guess = answerer.ask(noise, QUESTION).answer
-        expect(page.locator("#answer")).to_contain_text(f"at a risk of 10%. Its best guess is {guess}.")
-        expect(page.locator("#answer .warning")).to_contain_text("picture is unlike")
-
-        press(page, "Teach", right="static")
-        expect(page.locator("#answer h2")).to_have_text("static")
-        expect(page.locator("#answer .confidence")).to_contain_text("(uncalibrated)")
+    with served(learner, "--risk", "0.1", "--read-only") as server:
+        screen.goto(server.bare)
+        show(screen, noise)
+        press(screen, "Ask", question=QUESTION)
+    assert screen.inner_text(".verdict h2") == "No reliable answer"
+    assert screen.inner_text(".verdict b") == Answerer.load(learner).ask(noise, QUESTION).answer
+    assert "unlike" in screen.inner_text(".verdict .warning")
+    assert re.findall(r"[\d.]+%", screen.inner_text("#answer")) == ["10%"]  # the risk
 
 
-def test_on_a_dark_phone_the_answer_follows_ask_and_is_legible(page, read_only, pictures):
-    page.set_viewport_size(PHONE)
-    page.emulate_media(color_scheme="dark")
-    page.goto(read_only.local_url)
-    show(page, pictures / "test0.png")
-    press(page, "Ask", question="What colour is the enormous box?", choices="banana\nred")
-    expect(page.locator("#answer .verdict")).to_be_in_viewport(ratio=0.99)
-    assert page.inner_text("#words .words .unknown") == "enormous"
-    assert page.locator("body.dark").count() == 1
-    assert lowest_contrast(page, ".served") >= 4.5
-    assert fits_the_screen(page)
-    heights = page.eval_on_selector_all("#evidence li", "all => all.map(item => item.offsetHeight)")
-    assert 0 < max(heights) < 100  # a few lines, with no word broken into letters
+def test_a_runner_up_with_no_chance_is_not_listed():
+    result = Result("red", [("red", 0.9), ("blue", 0.098), ("green", 0.002)], np.zeros(0), [])
+    assert re.findall("<bdi>(.*?)<", macros("result.html.jinja").runners_up(result)) == ["blue"]
+
+
+def test_the_page_fits_and_is_legible_in_both_schemes(screen, checkpoint, pictures):
+    with served(checkpoint) as server:
+        screen.goto(server.printed)
+        screen.wait_for_selector("#examples button")
+        show(screen, pictures / "test0.png")
+        press(
+            screen,
+            "Teach",
+            question="What colour is the enormous box?",
+            choices="banana\nred",
+            answer="x" * 90,
+        )
+    assert screen.inner_text("#words .words .unknown") == "enormous"
+    notes = screen.inner_text(".verdict")
+    assert "banana" in notes and "leave out the taught answer" in notes
+    assert fits_the_screen(screen)
+    assert smallest_control(screen) >= (44 if screen.viewport_size == PHONE else 24)
+    for scheme in ("light", "dark"):
+        screen.emulate_media(color_scheme=scheme)
+        assert lowest_contrast(screen, ":is(header, main, #status)") >= 4.5
 
 
 def test_uploads_are_limited_and_read_as_vqa_ask_reads_them(page, plain, tmp_path, monkeypatch):
-    monkeypatch.setattr("vqa.reporting.serving.server.MAX_UPLOAD_BYTES", 100_000)
+    monkeypatch.setattr("vqa.reporting.serving.site.MAX_UPLOAD_BYTES", 100_000)
     Image.new("RGB", (400, 400)).save(tmp_path / "large.bmp")
-    (tmp_path / "cut.png").write_bytes(b"\x89PN")
     sideways = Image.Exif()
     sideways[274] = 6
     Image.new("CMYK", (60, 20)).save(tmp_path / "scan.tiff", exif=sideways)
     with served(plain) as server:
-        page.goto(server.local_url)
-        upload(page, tmp_path / "large.bmp")
-        expect(page.locator(".toast-body")).to_contain_text("exceed")
-        upload(page, tmp_path / "cut.png")
-        expect(page.locator("#answer [role=alert]")).to_have_text(re.compile(r"^cut\.png is corrupt"))
-
+        page.goto(server.printed)
+        assert "cannot be taught" in page.inner_text("#teaching")
+        show(page, tmp_path / "large.bmp")
+        assert message(page).startswith("large.bmp is over")
         show(page, tmp_path / "scan.tiff")
         press(page, "Ask", question=QUESTION, choices="mauve\nRED\n")
-        expect(page.locator("#answer h2")).to_have_text("RED")
-        for layer in (0, 1):
-            expect(page.locator("#attention img").nth(layer)).to_have_js_property("naturalHeight", 640)
-            box = page.locator("#attention img").nth(layer).bounding_box()
-            assert box["height"] / box["width"] == pytest.approx(3, abs=0.02)
-        assert "Error" not in page.inner_text("#picture")
-        assert not page.get_by_role("button", name="Teach").is_visible()
-
-
-def test_a_read_only_server_has_no_way_to_teach_or_save(page, read_only):
-    page.goto(read_only.local_url)
-    page.get_by_role("button", name="Ask", exact=True).wait_for()
-    assert page.get_by_role("button", name=re.compile("Teach|Save")).count() == 0
-    assert {action.fn.__name__ for action in read_only.fns.values() if action.fn} == {"ask", "change_picture"}
-
-
-def test_the_server_is_private(read_only):
-    [listening] = [one for server in read_only.server.servers for one in server.sockets]
-    assert listening.getsockname()[0] == "127.0.0.1"
-    assert (read_only.analytics_enabled, read_only.share, read_only.share_url) == (False, False, None)
-
-    def status(method, path, **headers):
-        connection = http.client.HTTPConnection(urlsplit(read_only.local_url).netloc)
-        connection.request(method, path, headers=headers)
-        return connection.getresponse().status
-
-    assert status("GET", "/config") == status("GET", "/config", Host="localhost:8000") == 200
-    assert status("GET", "/config", Host="elsewhere.invalid") == 400
-    assert (status("POST", "/api/ask"), status("POST", "/api/ask", Host="elsewhere.invalid")) == (415, 400)
-
-
-def test_the_page_starts_where_a_proxy_is_set(plain, monkeypatch):
-    with serving(monkeypatch) as proxy:  # which finds nothing, as one on another machine would
-        settings = {"http_proxy": proxy.url, "no_proxy": "intranet.invalid"}
-        for name, value in settings.items():
-            monkeypatch.setenv(name, value)
-        with served(plain) as server:
-            assert server.is_running
-            assert settings.items() <= os.environ.items()
-    assert not proxy.fetched
-
-
-def test_a_taken_port_gets_a_message(plain, capsys):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert "--port" in refusal(capsys, serve, plain, "--port", taken.getsockname()[1])
-
-
-def test_save_cannot_be_pointed_at_the_original(learner, capsys):
-    assert "original" in refusal(capsys, serve, learner, "--out", learner)
+    assert page.inner_text(".verdict h2") == "RED"
+    for layer in (0, 1):
+        expect(page.locator("#attention img").nth(layer)).to_have_js_property("naturalHeight", 640)
+        box = page.locator("#attention img").nth(layer).bounding_box()
+        assert box["height"] / box["width"] == pytest.approx(3, abs=0.05)

@@ -1,6 +1,8 @@
-"""`vqa-ask`: questions about one picture."""
+"""`vqa-ask`: questions about one image."""
 
 import argparse
+import mimetypes
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +13,7 @@ from vqa.cli.errors import friendly_errors
 if TYPE_CHECKING:
     from vqa.result import Result
 
+FIGURE_FORMATS = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 EXAMPLES = """\
   vqa-ask best.ckpt kitchen.jpg "What is on the table?"
   vqa-ask best.ckpt kitchen.jpg "What is on the table?" --figure attention.png
@@ -24,22 +27,17 @@ EXAMPLES = """\
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parse(arguments)
 
-    from vqa.features.images import open_image
     from vqa.result import as_json
 
-    image = open_image(options.image)
-    if options.figure:
-        from vqa.reporting.figures import check_figure_path, save_figure
-
-        check_figure_path(options.figure)
-    results = load_answerer(options).ask(image, options.questions, options.choices, options.top, options.risk)
+    answerer = load_answerer(options)
+    results = answerer.ask(options.image, options.questions, options.choices, options.top, options.risk)
     for number, (question, result) in enumerate(zip(options.questions, results, strict=True), start=1):
         print(as_json(question, result) if options.json else _as_text(question, result))
-        if options.figure:
-            path = options.figure
-            if len(results) > 1:
-                path = path.with_stem(f"{path.stem}-{number}")
-            save_figure(path, image, question, result)
+        if path := options.figure:
+            from vqa.reporting.figures import draw_figure, save_figure
+
+            path = path.with_stem(f"{path.stem}-{number}") if len(results) > 1 else path
+            save_figure(path, draw_figure(answerer.read_image(options.image), question, result))
             if not options.json:
                 print(f"Figure: {path}")
 
@@ -60,9 +58,18 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_intermixed_args(arguments)
     if options.top < 1:
         parser.error("--top must be 1 or more")
+    if options.figure and options.figure.suffix.lower() not in FIGURE_FORMATS:
+        parser.error(f"--figure {options.figure.name}: end its name in one of {', '.join(FIGURE_FORMATS)}")
+    for file in filter(_names_a_file, options.questions):
+        parser.error(f"{file} is a file's name, not a question: run vqa-ask once for each picture")
     if len(options.questions) > 1 and all(word.isascii() and " " not in word for word in options.questions):
         parser.error(f'put the question in quotes: "{" ".join(options.questions)}"')
     return options
+
+
+def _names_a_file(text: str) -> bool:
+    looks_like_image = " " not in text and str(mimetypes.guess_type(text)[0]).startswith("image/")
+    return looks_like_image or os.path.isfile(text)  # noqa: PTH113 (Path.is_file raises on a long question)
 
 
 def _as_text(question: str, result: "Result") -> str:
@@ -77,6 +84,6 @@ def _as_text(question: str, result: "Result") -> str:
     if result.evidence:
         lines.append("Evidence:")
     for stored in result.evidence:
-        source = f"{stored.image}, taught" if stored.taught else stored.image
+        source = ", ".join(filter(None, [stored.image, "taught" if stored.taught else ""])) or "from training"
         lines.append(f"  {stored.similarity:6.2f}  {stored.question} -> {stored.answer} ({source})")
     return "\n".join(lines)

@@ -6,41 +6,40 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
-from matplotlib.offsetbox import AnchoredOffsetbox, HPacker, TextArea, VPacker
+from matplotlib.offsetbox import AnnotationBbox, HPacker, TextArea, VPacker
 from PIL import Image, ImageOps
 from scipy.ndimage import gaussian_filter
 
 from vqa.errors import VQAError
+from vqa.files import replacing
 from vqa.reporting.rendering import ATTENTION_COLOURS, data_address
 from vqa.result import Result
 
-FORMATS = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 WORD_COLOURS = ("#d01010", "#1040e0", "#00a5b5")  # MemVQA's red, blue and cyan, heaviest first
 
-_CANVAS = 224  # maps are smoothed on a square of this side, then stretched as the picture was
+_CANVAS = 224  # maps are smoothed on a square of this side, then stretched to the image's shape
 _PANEL_PIXELS = 600
 _PANEL_INCHES = 3.0
-_MARGIN_INCHES = 0.1
-_LINE_INCHES = 0.24
 _CHARACTERS_PER_INCH = 9
 _LONGEST_WORD = 200  # characters drawn of one word
+_PLAIN_TEXT = {"size": 11, "parse_math": False, "usetex": False}  # $ is a dollar
 
 
 def fit(image: Image.Image, longest: int) -> Image.Image:
-    """The picture, enlarged or shrunk so that its longer side has `longest` pixels."""
+    """The image, enlarged or shrunk so that its longer side has `longest` pixels."""
     scale = longest / max(image.size)
     return image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
 
 
 def overlay(image: Image.Image, weights: np.ndarray, boxes: np.ndarray | None = None) -> Image.Image:
-    """One layer as SAN shows it: the picture, bright where it was attended and dark elsewhere.
+    """One layer as SAN shows it: the image, bright where it was attended and dark elsewhere.
 
-    `weights` is a grid [height, width] over the whole picture, or [regions] with their `boxes`.
+    `weights` is a grid [height, width] over the whole image, or [regions] with their `boxes`.
     """
-    picture = image.convert("RGB")
-    lit = picture.point(lambda value: 70 + value * 185 // 255)  # lifted, so that black can be lit too
-    dark = picture.point(lambda value: value // 4)
+    lit = image.convert("RGB").point(lambda value: 70 + value * 185 // 255)  # lifted, so black can be lit too
+    dark = image.convert("RGB").point(lambda value: value // 4)
     return Image.composite(lit, dark, _strength(image.size, weights, boxes))
 
 
@@ -59,21 +58,21 @@ def colour_overlay(image: Image.Image, weights: np.ndarray, boxes: np.ndarray | 
 
 
 def drawable_layers(result: Result) -> list[np.ndarray]:
-    """The layers that have a place in the picture. Regions imported without boxes have none."""
+    """The layers that have a place in the image. Regions imported without boxes have none."""
     return list(result.attention) if result.attention.ndim == 3 or result.boxes is not None else []
 
 
-def attention_addresses(picture: Image.Image, result: Result) -> dict[str, str]:
-    """Each layer over the picture, by its caption, for a web page."""
+def attention_addresses(image: Image.Image, result: Result) -> dict[str, str]:
+    """Each layer over the image, by its caption, for a web page."""
     return {
-        f"Attention {number}": jpeg_address(colour_overlay(picture, weights, result.boxes))
+        f"Attention {number}": jpeg_address(colour_overlay(image, weights, result.boxes))
         for number, weights in enumerate(drawable_layers(result), start=1)
     }
 
 
-def jpeg_address(picture: Image.Image) -> str:
+def jpeg_address(image: Image.Image) -> str:
     encoded = io.BytesIO()
-    picture.save(encoded, "JPEG", quality=80)
+    image.save(encoded, "JPEG", quality=80)
     return data_address(encoded.getvalue(), "image/jpeg")
 
 
@@ -82,14 +81,6 @@ def heaviest_words(result: Result) -> list[int]:
     if result.word_attention is None:
         return []
     return np.argsort(-result.word_attention, kind="stable")[: len(WORD_COLOURS)].tolist()
-
-
-def marked_words(result: Result) -> list[tuple[str, str | None]]:
-    """The question's words, the three heaviest with their colour. Empty without word attention."""
-    if result.word_attention is None:
-        return []
-    colours = dict(zip(heaviest_words(result), WORD_COLOURS, strict=False))
-    return [(word, colours.get(position)) for position, word in enumerate(result.words)]
 
 
 def draw_figure(image: Image.Image, question: str, result: Result) -> Figure:
@@ -106,41 +97,36 @@ def draw_figure(image: Image.Image, question: str, result: Result) -> Figure:
         panels[title] = paint(photograph, weights, result.boxes)
 
     panel_width = max(_PANEL_INCHES * photograph.width / _PANEL_PIXELS, 1.5)  # room for its title
-    panel_height = _PANEL_INCHES * photograph.height / _PANEL_PIXELS
-    width = len(panels) * (panel_width + _MARGIN_INCHES) + _MARGIN_INCHES
-    words = marked_words(result) or [(word, None) for word in question.split()]
-    answer = f"Answer: {result.answer} ({result.top[0][1]:.0%})"
-    columns = int(width * _CHARACTERS_PER_INCH)
-    lines = _wrap(words, columns) + _wrap([(word, None) for word in answer.split()], columns)
-    caption_height = len(lines) * _LINE_INCHES + 2 * _MARGIN_INCHES
-    height = caption_height + panel_height + _LINE_INCHES + _MARGIN_INCHES
-
-    figure = Figure(figsize=(width, height), dpi=_PANEL_PIXELS / _PANEL_INCHES)
+    size = (len(panels) * panel_width, _PANEL_INCHES * photograph.height / _PANEL_PIXELS)
+    figure = Figure(figsize=size, dpi=_PANEL_PIXELS / _PANEL_INCHES)
+    grid = figure.add_gridspec(1, len(panels), left=0, right=1, bottom=0, top=1, wspace=0.03)
     for position, (title, panel) in enumerate(panels.items()):
-        left = _MARGIN_INCHES + position * (panel_width + _MARGIN_INCHES)
-        axes = figure.add_axes(
-            (left / width, caption_height / height, panel_width / width, panel_height / height)
-        )
+        axes = figure.add_subplot(grid[position])
         axes.imshow(panel)
         axes.set_title(title, fontsize=10)
         axes.set_axis_off()
-    _add_caption(figure, lines, top=caption_height / height)
+
+    words = question.split() if result.word_attention is None else result.words
+    colours = dict(zip(heaviest_words(result), WORD_COLOURS, strict=False))
+    doubt = "unreliable" if result.abstained or result.warnings else f"{result.confidence:.0%}"
+    answer = f"Answer: {result.answer} ({doubt})"
+    columns = int(figure.get_figwidth() * _CHARACTERS_PER_INCH)
+    lines = _wrap(words, colours, columns) + _wrap(answer.split(), {}, columns)
+    rows: list[Artist] = [HPacker(children=line, sep=4, align="baseline") for line in lines]
+    text = VPacker(children=rows, pad=6, sep=4, align="center")
+    box = AnnotationBbox(text, (0.5, 0), xycoords=figure.transFigure, box_alignment=(0.5, 1), frameon=False)
+    figure.add_artist(box)
     return figure
 
 
-def check_figure_path(path: Path) -> None:
-    if path.suffix.lower() not in FORMATS:
-        raise VQAError(f"Cannot write a figure as {path.name}. End its name in one of {', '.join(FORMATS)}.")
-
-
-def save_figure(path: Path, image: Image.Image, question: str, result: Result) -> None:
-    check_figure_path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draw_figure(image, question, result).savefig(path, dpi="figure")
+def save_figure(path: Path, figure: Figure) -> None:
+    """The titles and the caption lie outside the figure's box, which grows to hold them."""
+    with replacing(path, keep=True) as temporary:  # the name may be that of a photograph
+        figure.savefig(temporary, format=path.suffix[1:].lower(), dpi="figure", bbox_inches="tight")
 
 
 def _strength(size: tuple[int, int], weights: np.ndarray, boxes: np.ndarray | None) -> Image.Image:
-    """The weights, upsampled and smoothed (SAN, Section 4.5), as a greyscale picture whose peak is white."""
+    """The weights, upsampled and smoothed (SAN, Section 4.5), as a greyscale image whose peak is white."""
     weights = np.asarray(weights, dtype=np.float32)
     if weights.ndim == 2:
         canvas = np.asarray(Image.fromarray(weights).resize((_CANVAS, _CANVAS), Image.Resampling.NEAREST))
@@ -158,32 +144,16 @@ def _strength(size: tuple[int, int], weights: np.ndarray, boxes: np.ndarray | No
     return Image.fromarray(levels).resize(size, Image.Resampling.BILINEAR)
 
 
-def _wrap(words: list[tuple[str, str | None]], columns: int) -> list[list[tuple[str, str | None]]]:
-    """Break coloured words into lines; `textwrap` alone would lose track of the colours."""
-    lines: list[list[tuple[str, str | None]]] = []
+def _wrap(words: list[str], colours: dict[int, str], columns: int) -> list[list[Artist]]:
+    """Lines of words, coloured by their positions; `textwrap` alone would lose track of those."""
+    lines: list[list[Artist]] = []
     free = 0
-    for word, colour in words:
+    for position, word in enumerate(words):
+        style = {"color": colours[position], "weight": "bold"} if position in colours else {"color": "black"}
         for piece in textwrap.wrap(word[:_LONGEST_WORD], columns):
             if len(piece) > free:
                 lines.append([])
                 free = columns
-            lines[-1].append((piece, colour))
+            lines[-1].append(TextArea(piece, textprops=_PLAIN_TEXT | style))
             free -= len(piece) + 1
     return lines
-
-
-def _add_caption(figure: Figure, lines: list[list[tuple[str, str | None]]], top: float) -> None:
-    def text(word: str, colour: str | None) -> TextArea:
-        style = {"color": colour or "black", "weight": "bold" if colour else "normal", "size": 11}
-        return TextArea(word, textprops={**style, "parse_math": False, "usetex": False})  # $ is a dollar
-
-    rows = [HPacker(children=[text(*word) for word in line], sep=4, align="baseline") for line in lines]
-    caption = AnchoredOffsetbox(
-        "upper center",
-        child=VPacker(children=[*rows], sep=4, align="center"),
-        frameon=False,
-        borderpad=0.3,
-        bbox_to_anchor=(0.5, top),
-        bbox_transform=figure.transFigure,
-    )
-    figure.add_artist(caption)

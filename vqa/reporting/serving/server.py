@@ -1,65 +1,51 @@
-"""Serves the page and the route, to this machine only."""
+"""The socket of `vqa-serve`, and the web server on it."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import errno
+import signal
+import socket
 from typing import Any
 
-import gradio as gr
-from starlette.middleware import Middleware
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 
 from vqa.errors import VQAError
-from vqa.reporting.rendering import render
-from vqa.reporting.serving.model import MAX_UPLOAD_BYTES, ServedModel
-from vqa.reporting.serving.page import build_page
-from vqa.reporting.serving.route import ask_route
+from vqa.reporting.serving.site import Site
 
-_LOOPBACK = "127.0.0.1"
+_DEFAULT_PORTS = range(7860, 7960)
 
 
-def launch(model: ServedModel, port: int | None = None) -> gr.Blocks:
-    """Starts serving in the background, at the `local_url` of what it returns."""
-    page = build_page(model)
-    # Each is spelled out, or a GRADIO_* environment variable could turn it on.
-    private: dict[str, Any] = {
-        "server_name": _LOOPBACK,
-        "share": False,
-        "ssr_mode": False,
-        "mcp_server": False,
-        "enable_monitoring": False,
-        "run_history": False,
-    }
-    # A web site can point its own name at the loopback address; its requests then carry that name.
-    local_names_only = Middleware(TrustedHostMiddleware, allowed_hosts=[_LOOPBACK, "localhost"])
-    try:
-        with _without_proxy():
-            page.launch(
-                server_port=port,
-                max_file_size=MAX_UPLOAD_BYTES,
-                app_kwargs={"middleware": [local_names_only], "routes": [ask_route(model)]},
-                head=f"<style>{render('served.css')}</style>",
-                footer_links=[],
-                show_error=True,
-                quiet=True,
-                prevent_thread_lock=True,
-                **private,
-            )
-    except OSError as error:
-        raise VQAError(f"Cannot listen on port {port or 7860}. Choose a free one with --port.") from error
-    return page
+def listen(host: str, port: int | None) -> socket.socket:
+    """Without a `port`, on the first free one of the default ports."""
+    ports = _DEFAULT_PORTS if port is None else [port]
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for number in ports:
+        try:
+            return socket.create_server((host, number), family=family)
+        except OSError as error:
+            if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+                raise VQAError(f"Cannot listen on --host {host}: {error.strerror}.") from None
+    raise VQAError(f"Cannot listen on port {ports[0]}. Choose a free one with --port.")
 
 
-@contextmanager
-def _without_proxy() -> Iterator[None]:
-    """Gradio requests its own page as it starts, and a proxy on another machine cannot reach it."""
-    name = "no_proxy"  # in lower case, which wins over NO_PROXY
-    before = os.environ.get(name)
-    os.environ[name] = "*"
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ[name]
-        else:
-            os.environ[name] = before
+def run(site: Site, listening: socket.socket) -> None:
+    """Serves until Ctrl-C, `docker stop` or a closed terminal, each of which raises KeyboardInterrupt."""
+    health = Route("/health", JSONResponse({"status": "ok"}))  # needs neither a thread nor the model's turn
+    refusals = dict.fromkeys([HTTPException, VQAError], _refusal)
+    app = Starlette(routes=[health, *site.routes()], exception_handlers=refusals)
+    if site.is_loopback:  # a web site can point its own name at the loopback; its requests carry that name
+        local_names = [listening.getsockname()[0], "127.0.0.1", "[::1]", "localhost"]
+        app.add_middleware(TrustedHostMiddleware, allowed_hosts=local_names)
+    for stop in signal.Signals:
+        if stop.name in ("SIGTERM", "SIGHUP") and signal.getsignal(stop) == signal.SIG_DFL:  # not under nohup
+            signal.signal(stop, signal.default_int_handler)
+    uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off")).run([listening])
+
+
+async def _refusal(_: object, error: Any) -> Response:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+    return JSONResponse({"detail": str(error)}, 400)
