@@ -89,3 +89,21 @@ def test_repeated_or_reordered_questions_add_no_certainty(seed):
 def test_one_image_gives_no_interval():
     estimate = mean_interval(np.array([[0.0, 100.0]]), np.array([7, 7]))
     assert (estimate.value, estimate.margin, estimate.excludes_zero) == (50, None, False)
+
+
+def test_the_advised_number_of_seeds_tells_a_real_difference_about_four_times_in_five():
+    rng = np.random.default_rng(5)
+
+    def trial(seeds):
+        first, second = rng.normal(0, 3, (2, seeds, 1)) + rng.normal(0, 10, (2, seeds, 100))
+        return difference_interval(first + 2, second, np.arange(100))
+
+    advised = int(np.median([trial(5).seeds_to_tell(2) or 1000 for _ in range(41)]))
+    assert 0.65 <= np.mean([trial(advised).excludes_zero for _ in range(200)]) <= 0.92
+
+
+def test_no_number_of_seeds_removes_the_images_part_of_the_interval():
+    first, second, image = study(np.random.default_rng(6), 0.1, seeds=(10, 10))
+    estimate = difference_interval(first, second, image)
+    assert 0 < estimate.floor < estimate.margin
+    assert estimate.seeds_to_tell(estimate.floor) is None

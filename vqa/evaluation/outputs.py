@@ -98,8 +98,8 @@ def write_metrics(folder: Path, split: str, summary: Mapping[str, Any]) -> None:
 
 def read_rows(folder: Path) -> list[dict[str, Any]]:
     """Those of the `predictions.jsonl` that an evaluation left in this folder."""
-    with (folder / "predictions.jsonl").open(encoding="utf-8") as lines:
-        return [json.loads(line) for line in lines]
+    with (folder / "predictions.jsonl").open(encoding="utf-8-sig") as lines:
+        return [json.loads(line) for line in lines if line.strip()]
 
 
 def _seen_in_training(dataset: Dataset) -> tuple[Counter[str] | None, Wordings | None]:

@@ -48,7 +48,7 @@ def terminal(tables: Sequence[Table]) -> str:
     parts = []
     for table in tables:
         notes = "".join(f"\n{_one_line(note)}" for note in table.notes)
-        parts.append(f"{table.title}\n\n{_grid(table, _one_line, 'simple')}\n{notes}".rstrip())
+        parts.append(f"{_one_line(table.title)}\n\n{_grid(table, _one_line, 'simple')}\n{notes}".rstrip())
     return "\n\n".join(parts)
 
 
@@ -79,11 +79,8 @@ def latex(tables: Sequence[Table]) -> str:
 def spreadsheet(report: Report) -> str:
     """One row a configuration and one number a cell, for further work."""
     rows = [name_cells(report, line) | _numbers(report, line) for line in report.lines]
-    names = [
-        name
-        for name in dict.fromkeys(name for row in rows for name in row)
-        if any(row.get(name) is not None for row in rows)
-    ]
+    every = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
+    names = [name for name in every if any(row.get(name) is not None for row in rows)]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_cell, names))
@@ -104,12 +101,15 @@ def page(report: Report, tables: Sequence[Table]) -> str:
 
 def _numbers(report: Report, line: Line) -> dict[str, Any]:
     counts, paper, settings = seed_counts(line.row), line.published, line.row.settings
+    fields = filter(None, dict.fromkeys(r.summary.get("prediction_column") for r in line.row.results))
+    main = next((name for other in report.lines for name in other.types), None)
     return {
         "split": report.split,
         "seeds": counts["finished"],
         "failed": counts["failed"],
         "unfinished": counts["unfinished"],
         **_accuracy_numbers("", line.accuracy),
+        **_accuracy_numbers("shared_", line.shared),
         **_accuracy_numbers("rare_", line.by_frequency.get(RARE)),
         **{name: line.scores.get(name) for name in OTHER_SCORES},
         "published": paper.scores["accuracy"] if paper else None,
@@ -119,21 +119,31 @@ def _numbers(report: Report, line: Line) -> dict[str, Any]:
         "parameters": line.parameters,
         "epoch": fmean(line.epochs) if line.epochs else None,
         "training_seconds": line.training_seconds,
-        **{f"type/{name}": value for name, value in line.types.items()},
+        "prediction_column": ", ".join(fields) or None,
+        **{
+            _type_header(name, label, name == main): value
+            for name, scores in line.types.items()
+            for label, value in scores.items()
+        },
     }
+
+
+def _type_header(breakdown: str, label: str, is_main: bool) -> str:
+    if breakdown == "wording":
+        return f"type/{label} wording"
+    return f"{'type' if is_main else breakdown}/{label}"
 
 
 def _accuracy_numbers(prefix: str, accuracy: Accuracy | None) -> dict[str, float | None]:
-    numbers = {
-        "questions": accuracy.questions if accuracy else None,
-        "sd": accuracy.spread if accuracy else None,
-    }
-    estimates = (accuracy.estimate, accuracy.difference) if accuracy else (None, None)
-    for name, estimate in zip(("accuracy", "difference"), estimates, strict=True):
-        numbers |= {name: estimate.value if estimate else None, f"{name}_low": None, f"{name}_high": None}
+    if accuracy is None:
+        return {}
+    numbers = {"questions": accuracy.questions, "sd": accuracy.spread}
+    for name, estimate in (("accuracy", accuracy.estimate), ("difference", accuracy.difference)):
+        numbers |= {name: estimate and estimate.value, f"{name}_low": None, f"{name}_high": None}
         if estimate and estimate.margin is not None:
             numbers[f"{name}_low"] = estimate.value - estimate.margin
             numbers[f"{name}_high"] = estimate.value + estimate.margin
+    numbers["difference_questions"] = accuracy.compared if accuracy.difference else None
     return {prefix + name: value for name, value in numbers.items()}
 
 

@@ -1,4 +1,4 @@
-"""The report's plots, as pictures that the HTML page carries inside it."""
+"""The report's plots, as images that the HTML page carries inside it."""
 
 import io
 from collections import defaultdict

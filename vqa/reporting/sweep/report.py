@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vqa.evaluation.scores import FREQUENCY_BANDS
+from vqa.evaluation.table import breakdowns_of
 from vqa.reporting.subject import Subject, data_name, size_in_words
 from vqa.reporting.sweep.intervals import Estimate, difference_interval, mean_interval
 from vqa.reporting.sweep.published import Published, find_published
-from vqa.reporting.sweep.rows import Row, choose_baselines, label, varying_columns
+from vqa.reporting.sweep.rows import Row, choose_baselines, label, shared_questions, varying_columns
 from vqa.reporting.sweep.run_scores import best_epoch
 
 RARE = "1-20"
@@ -23,6 +24,7 @@ class Accuracy:
     estimate: Estimate
     spread: float | None  # the standard deviation over seeds; None for one seed
     difference: Estimate | None  # from the baseline
+    compared: int  # how many of the questions the baseline has too
 
 
 @dataclass
@@ -35,9 +37,10 @@ class Line:
     published: Published | None
     published_scores: dict[str, float]
     accuracy: Accuracy | None = None
+    shared: Accuracy | None = None  # on the questions that all rows have, if some row has others
     by_frequency: dict[str, Accuracy] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)  # WUPS and the like, averaged over seeds
-    types: dict[str, float] = field(default_factory=dict)
+    types: dict[str, dict[str, float]] = field(default_factory=dict)  # by breakdown, then by label
     parameters: int | None = None
     epochs: list[int] = field(default_factory=list)  # of each seed's best checkpoint
     training_seconds: float | None = None
@@ -71,6 +74,10 @@ class Report:
 def build_report(title: str, rows: Sequence[Row], split: str, baseline: Sequence[str] = ()) -> Report:
     columns = varying_columns(rows)
     baselines = choose_baselines(rows, baseline) if baseline else [None] * len(rows)
+    scored = [row for row in rows if row.results]
+    shared = shared_questions(scored) if scored else np.array([])
+    if all(len(row.results[0].questions) == len(shared) for row in scored):
+        shared = shared[:0]
     lines = []
     for row, base in zip(rows, baselines, strict=True):
         line = Line(
@@ -81,7 +88,7 @@ def build_report(title: str, rows: Sequence[Row], split: str, baseline: Sequence
             line.training_seconds = float(np.mean([outcome.training_seconds for outcome in outcomes]))
         line.epochs = [epoch for run in row.finished if (epoch := best_epoch(run.folder))]
         if row.results:
-            _add_scores(line, None if base is row else base)
+            _add_scores(line, None if base is row else base, shared)
         lines.append(line)
     return Report(title, split, columns, lines, list(baseline))
 
@@ -99,36 +106,37 @@ def _published_scores(row: Row, split: str) -> dict[str, float]:
     return scores
 
 
-def _add_scores(line: Line, baseline: Row | None) -> None:
-    row = line.row
-    first = row.results[0]
-    scores, other = row.scores, baseline.scores if baseline else None
+def _add_scores(line: Line, baseline: Row | None, shared: np.ndarray) -> None:
+    scores, first = line.row.scores, line.row.results[0]
+    theirs = baseline.results[0] if baseline else first
+    _, ours_at, theirs_at = np.intersect1d(first.questions, theirs.questions, return_indices=True)
 
-    def accuracy(own: np.ndarray, shared: np.ndarray) -> Accuracy:
+    def accuracy(own: np.ndarray, other: np.ndarray) -> Accuracy:
+        """The masks choose among the row's questions and among the baseline's."""
+        both = own[ours_at] & other[theirs_at]
         difference = None
-        if other is not None and shared.any():
-            difference = difference_interval(scores[:, shared], other[:, shared], first.images[shared])
+        if baseline and both.any():
+            pair = scores[:, ours_at[both]], baseline.scores[:, theirs_at[both]]
+            difference = difference_interval(*pair, first.images[ours_at[both]])
         spread = float(scores[:, own].mean(axis=1).std(ddof=1)) if len(scores) > 1 else None
-        return Accuracy(int(own.sum()), mean_interval(scores[:, own], first.images[own]), spread, difference)
+        estimate = mean_interval(scores[:, own], first.images[own])
+        return Accuracy(int(own.sum()), estimate, spread, difference, int(both.sum()))
 
-    everything = np.ones(len(first.scores), dtype=bool)
-    line.accuracy = accuracy(everything, everything)
+    line.accuracy = accuracy(np.ones(len(first.scores), bool), np.ones(len(theirs.scores), bool))
+    if len(shared):
+        line.shared = accuracy(np.isin(first.questions, shared), np.isin(theirs.questions, shared))
     # Other training data makes other answers rare: a difference is over the questions rare to both.
-    theirs = baseline.results[0].bands if baseline else first.bands
     for band, name in enumerate(FREQUENCY_BANDS):
-        if (own := first.bands == band).any():
-            line.by_frequency[name] = accuracy(own, own & (theirs == band))
+        if band in first.bands:
+            line.by_frequency[name] = accuracy(first.bands == band, theirs.bands == band)
 
-    summaries = [result.summary for result in row.results]
-    line.scores = _means(
-        [{k: v for k, v in summary.items() if isinstance(v, int | float)} for summary in summaries]
-    )
-    breakdowns = [
-        summary.get("by_answer_type") or summary.get("by_question_type") or {} for summary in summaries
-    ]
-    line.types = _means([{name: part["accuracy"] for name, part in parts.items()} for parts in breakdowns])
-    wordings = [summary.get("by_wording", {}) for summary in summaries]
-    line.types |= _means([{f"{name} wording": w[name]["accuracy"] for name in w} for w in wordings])
+    summaries = [result.summary for result in line.row.results]
+    on_new_images = [s | {"new_images": s.get("new_images", {}).get("accuracy")} for s in summaries]
+    line.scores = _means([{k: v for k, v in s.items() if isinstance(v, int | float)} for s in on_new_images])
+    for name in breakdowns_of(first.summary):
+        if name != "by_frequency":
+            seeds = [{label: part["accuracy"] for label, part in s.get(name, {}).items()} for s in summaries]
+            line.types[name.removeprefix("by_")] = _means(seeds)
 
 
 def _means(seeds: Sequence[dict[str, float]]) -> dict[str, float]:

@@ -1,10 +1,11 @@
-"""Finds runs, and groups them into one row per configuration."""
+"""Finds runs and evaluations, and groups runs into one row per configuration."""
 
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import yaml
 
 from vqa.errors import VQAError
+from vqa.files import EARLIER
 from vqa.reporting.sweep.run_scores import SplitScores
 from vqa.runs.naming import identity, significant_overrides
 from vqa.runs.record import FILE_NAME, RunRecord, read_record
@@ -24,14 +26,18 @@ class Run:
     folder: Path
     record: RunRecord
 
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoints" / "best.ckpt"
+
 
 @dataclass
 class Row:
-    """One configuration with all its seeds, or an outside system."""
+    """One configuration with all its seeds, an evaluation, or an outside system."""
 
     settings: dict[str, Any]  # group -> choice, and dotted key -> value
     runs: list[Run] = field(default_factory=list)
-    system: str | None = None  # an outside system's name
+    system: str | None = None  # the name of a row without runs
     results: list[SplitScores] = field(default_factory=list)  # one per scored seed
 
     @property
@@ -42,53 +48,73 @@ class Row:
     def scores(self) -> np.ndarray:
         return np.stack([result.scores for result in self.results])  # [seeds, questions]
 
-    def pairs_with(self, other: "Row") -> bool:
-        return (
-            bool(self.results and other.results) and self.results[0].questions == other.results[0].questions
-        )
+
+def shared_questions(rows: Sequence[Row]) -> np.ndarray:
+    """Those that every row was scored on."""
+    return reduce(np.intersect1d, [row.results[0].questions if row.results else [] for row in rows])
 
 
 def find_runs(folders: Iterable[Path]) -> list[Run]:
     """The runs in or under each folder, each once."""
-    runs: dict[Path, Run] = {}
+    found = {folder.resolve(): folder for top in folders for folder in _holding(FILE_NAME, top)}
+    return [Run(folder, record) for folder in found.values() if (record := read_record(folder))]
+
+
+def find_evaluations(folders: Iterable[Path]) -> list[Path]:
+    """The evaluations in or under each folder that holds no run, each once."""
+    found: dict[Path, Path] = {}
     for top in folders:
-        if not top.is_dir():
-            raise VQAError(f"{top} is not a folder. Give the folder of a sweep or of one run.")
-        found = False
-        for name, children, files in os.walk(top, followlinks=True):
-            children.sort()
-            if FILE_NAME in files and (record := read_record(Path(name))):
-                runs.setdefault(Path(name).resolve(), Run(Path(name), record))
-                children.clear()
-                found = True
-        if not found:
-            raise VQAError(f"{top} holds no training run (no {FILE_NAME}). Sweeps are under multirun/.")
-    return list(runs.values())
+        if not any(_holding(FILE_NAME, top)):
+            if not (evaluations := list(_holding("metrics.json", top))):
+                raise VQAError(f"{top} holds no training run or evaluation. Sweeps are under multirun/.")
+            found |= {folder.resolve(): folder for folder in evaluations}
+    return list(found.values())
+
+
+def _holding(name: str, top: Path) -> Iterator[Path]:
+    """The outermost folders with a file of this name."""
+    if not top.is_dir():
+        raise VQAError(f"{top} is not a folder. Give the folder of a sweep, a run or an evaluation.")
+    for folder, children, files in os.walk(top, followlinks=True):
+        children[:] = [] if name in files else sorted(c for c in children if not EARLIER.fullmatch(c))
+        if name in files:
+            yield Path(folder)
 
 
 def group_runs(runs: Sequence[Run]) -> list[Row]:
     """Runs that differ only in their seed share a row. Of one seed's runs, the last finished counts."""
     groups: dict[str, list[Run]] = defaultdict(list)
-    for run in runs:
+    for run in sorted(runs, key=lambda run: (run.record.outcome is not None, run.record.started)):
         groups[json.dumps(_settings(run.record), sort_keys=True)].append(run)
 
     rows = []
     for group in groups.values():
-        group.sort(key=lambda run: (run.record.outcome is not None, run.record.started))
-        latest = next((run.record.outcome.data_digest for run in reversed(group) if run.record.outcome), None)
-        # The same settings on edited data files are another experiment.
-        by_data: dict[str | None, dict[Any, Run]] = defaultdict(dict)
+        versions: dict[tuple[Any, ...], dict[Any, Run]] = defaultdict(dict)
         for run in group:
-            digest = run.record.outcome.data_digest if run.record.outcome else latest
-            by_data[digest][run.record.config.get("seed")] = run
-        for digest, by_seed in by_data.items():
-            record = group[0].record
-            settings = _settings(record) | {"profile": record.choices.get("profile")}
-            if len(by_data) > 1:
-                settings["data digest"] = str(digest)[:8]
-            rows.append(Row(settings, [by_seed[seed] for seed in sorted(by_seed, key=_order)]))
+            versions[tuple(_version(run, group).items())][run.record.config.get("seed")] = run
+        settings = _settings(group[0].record) | {"profile": group[0].record.choices.get("profile")}
+        for version, by_seed in versions.items():
+            rows.append(Row(settings | dict(version), [by_seed[s] for s in sorted(by_seed, key=_order)]))
     columns = varying_columns(rows)
     return sorted(rows, key=lambda row: [_order(row.settings.get(column)) for column in columns])
+
+
+def _version(run: Run, group: Sequence[Run]) -> dict[str, str]:
+    """The digests that differ within the group: edited data or code makes another experiment."""
+    version = {}
+    for name, own in _digests(run.record).items():
+        known = [digest for other in group if (digest := _digests(other.record)[name])]
+        if len(set(known)) > 1:  # an unfinished job would be done again with the latest
+            version[name] = (own or ("unknown" if run.record.outcome else known[-1]))[:8]
+    return version
+
+
+def _digests(record: RunRecord) -> dict[str, str | None]:
+    return {
+        "data digest": record.outcome.data_digest if record.outcome else None,
+        "images digest": record.data_digests[1] if record.outcome and record.data_digests else None,
+        "code digest": record.code_digest if record.outcome else None,
+    }
 
 
 def varying_columns(rows: Sequence[Row]) -> list[str]:
@@ -111,7 +137,7 @@ def varying_columns(rows: Sequence[Row]) -> list[str]:
 
 
 def select_baselines(rows: Sequence[Row], selectors: Sequence[str]) -> list[Row]:
-    """The rows that match every selector: KEY=VALUE, or an outside system's name."""
+    """The rows that match every selector: KEY=VALUE, or the name of a row without runs."""
     selected = [row for row in rows if all(_selects(selector, row) for selector in selectors)]
     if not selected:
         columns = varying_columns(rows)
@@ -121,7 +147,7 @@ def select_baselines(rows: Sequence[Row], selectors: Sequence[str]) -> list[Row]
 
 
 def choose_baselines(rows: Sequence[Row], selectors: Sequence[str]) -> list[Row | None]:
-    """For each row, the row to subtract: among those selected, the nearest that answered the same questions.
+    """For each row, the row to subtract: among those selected, the nearest that shares questions with it.
 
     So `memory=none` compares every row with its own twin without a memory.
     """
@@ -132,7 +158,7 @@ def choose_baselines(rows: Sequence[Row], selectors: Sequence[str]) -> list[Row 
             return row
         by_distance: dict[int, list[Row]] = defaultdict(list)
         for other in selected:
-            if row.pairs_with(other):
+            if len(shared_questions([row, other])):
                 by_distance[sum(row.settings.get(key) != other.settings.get(key) for key in columns)].append(
                     other
                 )
@@ -180,7 +206,7 @@ def _settings(record: RunRecord) -> dict[str, Any]:
     settings.pop("profile", None)  # it names a row, but splits none whose settings it leaves alone
     if "backbone.name" in settings:  # every backbone without a file of its own is the same choice
         settings["backbone"] = settings.pop("backbone.name")
-    if settings.get("attention") == "none":  # it never saw a picture, whatever backbone is configured
+    if settings.get("attention") == "none":  # it never saw an image, whatever backbone is configured
         settings = {key: value for key, value in settings.items() if not key.startswith("backbone.")}
         settings["backbone"] = "none"
     return settings

@@ -1,10 +1,10 @@
 """Reads what a run wrote: its scores on one split, question by question, and its learning curves."""
 
 import csv
-import hashlib
 import json
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,59 +12,64 @@ from typing import Any
 import numpy as np
 
 from vqa.errors import VQAError
+from vqa.evaluation.outputs import read_rows
 from vqa.evaluation.scores import FREQUENCY_BANDS, frequency_band
+from vqa.metrics.answers import answer_key
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class SplitScores:
-    """The arrays are aligned, in the order of the question ids."""
+    """The arrays are aligned, and sorted by `questions`."""
 
+    split: str
     summary: dict[str, Any]
-    questions: str  # a digest: results are paired only where it is equal
+    questions: (
+        np.ndarray
+    )  # a hash of each one's image, text, true answer and metric: ids shift between tables
     scores: np.ndarray  # in percent
     images: np.ndarray  # a number per image
     bands: np.ndarray  # how often training saw the true answer, as an index of FREQUENCY_BANDS; -1 if unknown
 
+    @classmethod
+    def of(cls, split: str, summary: dict[str, Any], rows: Iterable[dict[str, Any]]) -> "SplitScores":
+        repeats: Counter[tuple[Any, ...]] = Counter()
+        numbers: dict[str, int] = {}
+        table = []
+        for row in sorted((row for row in rows if "score" in row), key=lambda row: str(row["question_id"])):
+            truth = answer_key(row.get("truth", ""), "phrase")
+            content = row["image"], row["question"], truth, summary.get("metric")
+            repeats[content] += 1
+            band = -1 if row.get("seen") is None else FREQUENCY_BANDS.index(frequency_band(row["seen"]))
+            image = numbers.setdefault(row["image"], len(numbers))
+            table.append((hash((content, repeats[content])), 100 * float(row["score"]), image, band))
+        questions, scores, images, bands = map(np.array, zip(*sorted(table), strict=True))
+        if abs(scores.mean() - summary["accuracy"]) > 0.01:
+            raise ValueError("its scores do not add up to the accuracy in metrics.json")
+        return cls(split, summary, questions, scores, images, bands)
 
-def read_scores(folder: Path, split: str) -> SplitScores | None:
-    """None if `folder` has no scores for `split`, as when the split's answers are not public."""
+
+def read_scores(folder: Path, split: str | None = None) -> SplitScores | None:
+    """None if `folder` has no scores (for `split`, if given), as when the split's answers are not public."""
     path = folder / "metrics.json"
     if not path.is_file():
         return None
     try:
-        summary = json.loads(path.read_bytes()).get(split) or {}
+        summaries = json.loads(path.read_bytes())
+        split = split or next(iter(summaries), "")
+        summary = summaries.get(split) or {}
         if summary.get("accuracy") is None:
             return None
         if "pictures" in summary:
             raise VQAError(f"{folder} holds the scores of shuffled pictures. Move it away, and report again.")
         path = folder / "predictions.jsonl"
-        with path.open(encoding="utf-8-sig") as file:
-            stored = (json.loads(line) for line in file if line.strip())
-            rows = sorted(_scored(row) for row in stored if "score" in row)
-        ids, images, texts, scores, bands = zip(*rows, strict=True)
-        percent = 100 * np.array(scores)
-        if abs(percent.mean() - summary["accuracy"]) > 0.01:
-            raise ValueError("its scores do not add up to the accuracy in metrics.json")
+        return SplitScores.of(split, summary, read_rows(folder))
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise VQAError(
             f"{path} is missing or damaged ({type(error).__name__}: {error}). "
             "Restore it, or move that folder away and run its job again."
         ) from error
-    numbers: dict[str, int] = {}
-    return SplitScores(
-        summary=summary,
-        questions=hashlib.sha256(json.dumps([ids, images, texts]).encode()).hexdigest(),
-        scores=percent,
-        images=np.array([numbers.setdefault(image, len(numbers)) for image in images]),
-        bands=np.array(bands, dtype=np.int8),
-    )
-
-
-def _scored(row: dict[str, Any]) -> tuple[str, str, str, float, int]:
-    band = -1 if row.get("seen") is None else FREQUENCY_BANDS.index(frequency_band(row["seen"]))
-    return str(row["question_id"]), row["image"], row["question"], float(row["score"]), band
 
 
 def read_curves(folder: Path, names: tuple[str, ...]) -> dict[str, dict[int, float]]:

@@ -1,10 +1,11 @@
 """The report as tables of plain text. Each format then escapes every cell in its own way."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from vqa.reporting.sweep.intervals import Estimate
+from vqa.evaluation.table import remarks
+from vqa.reporting.sweep.intervals import MAX_SEEDS, Estimate
 from vqa.reporting.sweep.report import RARE, Accuracy, Line, Report
 from vqa.reporting.sweep.rows import Row, show
 
@@ -12,6 +13,7 @@ OTHER_SCORES = {
     "wups_0.9": "WUPS 0.9",
     "wups_0.0": "WUPS 0.0",
     "token_f1": "Token F1",
+    "new_images": "New pictures",
     "open_ended_accuracy": "Open-ended",
     "multiple_choice_accuracy": "Multiple choice",
     "mean_per_answer": "Mean per answer",
@@ -20,10 +22,12 @@ OTHER_SCORES = {
 MEANINGS = {
     "wups_0.9": "WUPS gives part of a point for an answer that is near the true one in WordNet.",
     "token_f1": "Token F1 is the overlap of the answer's words with the true one's.",
+    "new_images": "New pictures is the accuracy on those that the model did not train on.",
     "mean_per_answer": "Mean per answer is the accuracy with each distinct true answer weighted equally.",
     "coverage": "Coverage is the share of questions whose true answer is one of the classifier's classes.",
 }
-MAX_TYPES = 12  # more would not fit a page; the CSV file has them all
+TYPES_A_TABLE = 10  # more would not fit a page
+MAX_TYPES = 100  # of one breakdown; the CSV file has them all
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,16 @@ class Table:
 
 
 def build_tables(report: Report) -> list[Table]:
-    tables = [_accuracy(report), _rare(report), _other_scores(report), _by_type(report), _unfinished(report)]
+    tables = [
+        _accuracy(report),
+        _part(report, "On the questions that all rows share", lambda line: line.shared),
+        _part(
+            report, f"Rare answers (seen {RARE} times in training)", lambda line: line.by_frequency.get(RARE)
+        ),
+        _other_scores(report),
+        *_by_type(report),
+        _unfinished(report),
+    ]
     return [table for table in tables if table]
 
 
@@ -46,9 +59,8 @@ def name_cells(report: Report, line: Line) -> dict[str, str]:
     if any(other.row.system for other in report.lines):
         cells["System"] = line.row.system or ""
     settings = line.row.settings
-    return cells | {
-        key: show(settings[key]) if key in settings else "" for key in report.columns or ["model"]
-    }
+    columns = report.columns or ["model"] * any(other.row.runs for other in report.lines)
+    return cells | {key: show(settings[key]) if key in settings else "" for key in columns}
 
 
 def seed_counts(row: Row) -> Counter[str]:
@@ -76,12 +88,12 @@ def _accuracy(report: Report) -> Table | None:
     return _table(report, f"Accuracy on {report.split}, in percent", cells, _notes(report))
 
 
-def _rare(report: Report) -> Table | None:
-    cells = []
-    for line in report.lines:
-        rare = line.by_frequency.get(RARE)
-        cells.append({"Questions": f"{rare.questions:,}"} | _accuracy_cells(line, rare) if rare else {})
-    return _table(report, f"Rare answers (seen {RARE} times in training)", cells, [])
+def _part(report: Report, title: str, chosen: Callable[[Line], Accuracy | None]) -> Table | None:
+    cells = [
+        {"Questions": f"{part.questions:,}"} | _accuracy_cells(line, part) if (part := chosen(line)) else {}
+        for line in report.lines
+    ]
+    return _table(report, title, cells, [])
 
 
 def _other_scores(report: Report) -> Table | None:
@@ -96,18 +108,22 @@ def _other_scores(report: Report) -> Table | None:
     return _table(report, "Other scores", cells, meanings + _parentheses_note(cells))
 
 
-def _by_type(report: Report) -> Table | None:
-    names = list(dict.fromkeys(name for line in report.lines for name in line.types))
-    if len(names) > MAX_TYPES:
-        return None
-    cells = [
-        {
-            name: _beside(line.types.get(name), line.published.types.get(name) if line.published else None)
-            for name in names
-        }
-        for line in report.lines
-    ]
-    return _table(report, "Accuracy by type", cells, _parentheses_note(cells))
+def _by_type(report: Report) -> Iterator[Table | None]:
+    """A table for each breakdown, or several for one with many labels."""
+    for name in dict.fromkeys(name for line in report.lines for name in line.types):
+        scores = [line.types.get(name, {}) for line in report.lines]
+        papers = [line.published.types if line.published else {} for line in report.lines]
+        labels = list(dict.fromkeys(label for part in scores for label in part))
+        for start in range(0, min(len(labels), MAX_TYPES), TYPES_A_TABLE):
+            shown = labels[start : start + TYPES_A_TABLE]
+            cells = [
+                {label: _beside(ours.get(label), paper.get(label)) for label in shown}
+                for ours, paper in zip(scores, papers, strict=True)
+            ]
+            title = f"Accuracy by {name.replace('_', ' ')}"
+            if len(labels) > TYPES_A_TABLE:
+                title += f" ({start + 1} to {start + len(shown)} of {len(labels):,})"
+            yield _table(report, title, cells, _parentheses_note(cells))
 
 
 def _unfinished(report: Report) -> Table | None:
@@ -140,7 +156,7 @@ def _table(report: Report, title: str, cells: Sequence[dict[str, str]], notes: l
 
 
 def _accuracy_cells(line: Line, accuracy: Accuracy | None) -> dict[str, str]:
-    cells = dict.fromkeys(("Accuracy", "95% interval", "Difference"), "")
+    cells = dict.fromkeys(("Accuracy", "95% interval", "Difference", "Shared"), "")
     if accuracy:
         spread = "" if accuracy.spread is None else f" ± {accuracy.spread:.1f}"
         cells["Accuracy"] = f"{accuracy.estimate.value:.1f}{spread}"
@@ -148,6 +164,8 @@ def _accuracy_cells(line: Line, accuracy: Accuracy | None) -> dict[str, str]:
         if margin is not None:
             cells["95% interval"] = f"{max(value - margin, 0):.1f} to {min(value + margin, 100):.1f}"
         cells["Difference"] = "baseline" if line.baseline is line.row else _difference(accuracy.difference)
+        if accuracy.difference and accuracy.compared < accuracy.questions:
+            cells["Shared"] = f"{accuracy.compared:,}"
     return cells
 
 
@@ -195,10 +213,35 @@ def _duration(seconds: float | None) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
+def _inconclusive(line: Line) -> str | None:
+    """Where a difference may be zero: a sentence that says so, and what would tell."""
+    found = line.accuracy and line.accuracy.difference
+    if not found or not found.margin or found.excludes_zero:
+        return None
+    if found.seed_variance is None:
+        advice = (
+            "It takes more images to tell, or, for models that can be trained again, three seeds of each."
+        )
+    elif seeds := found.seeds_to_tell(abs(found.value)):
+        advice = f"If it is real, about {seeds} seeds of each would tell."
+    else:
+        gap = max(2 * found.floor, 2 * abs(found.value), found.margin / 10)
+        advice = f"Not even {MAX_SEEDS:,} seeds would tell so small a difference on these images"
+        seeds = found.seeds_to_tell(gap)
+        advice += f"; about {seeds} seeds of each would tell one of {gap:.1f}." if seeds else "."
+    return f"{line.label}: the difference of {_difference(found)} is inconclusive. {advice}"
+
+
 def _notes(report: Report) -> list[str]:
     lines = report.lines
     scored = [line for line in lines if line.accuracy]
     notes = [report.subject.sentences(report.size)]
+    remarked: dict[str, dict[str, None]] = defaultdict(dict)
+    for line in scored:
+        for result in line.row.results:
+            for remark in remarks(result.summary):
+                remarked[remark][line.label] = None
+    notes += [f"{', '.join(labels)}: {remark}" for remark, labels in remarked.items()]
     if any(len(line.row.results) > 1 for line in scored):
         notes.append(
             "Mean ± standard deviation over seeds. The 95% intervals allow for other seeds and images."
@@ -207,13 +250,15 @@ def _notes(report: Report) -> list[str]:
         notes.append("With one seed, an interval allows for other images only: training noise is not in it.")
     if report.baseline:
         notes.append(
-            f"Difference: from the nearest row with {' '.join(report.baseline)}, paired by image, with its "
-            "95% interval; * where that excludes zero."
+            f"Difference: from the nearest row with {' '.join(report.baseline)}, on the questions that both "
+            "have, paired by image, with its 95% interval; * where that excludes zero."
         )
         if any(line.baseline is None for line in scored):
             notes.append(
-                "A row has no difference unless exactly one nearest baseline answered the same questions."
+                "A row has no difference unless exactly one nearest baseline shares questions with it, "
+                "under the same true answers and metric."
             )
+        notes += filter(None, map(_inconclusive, scored))
 
     sources = dict.fromkeys(
         f"{paper.source} ({paper.backbone}, {paper.splits[0]})" for line in lines if (paper := line.published)
