@@ -12,6 +12,7 @@ from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.figures import Figure, table
+from vqa.features.images import Reading
 from vqa.reporting.gallery import Row, choose, write_gallery
 from vqa.reporting.subject import Subject
 from vqa.result import Result
@@ -70,7 +71,9 @@ def write_page(folder: Path) -> Path:
     rows = synthetic_rows()
     explained = [(at, Result("", [], rng.random((2, 14, 14)), [])) for at in choose(rows, PICTURED)]
     subject = Subject("synthetic", "val", "san", "none")
-    write_gallery(folder / "gallery.html", subject, rows, explained, lambda _: folder / "image.png")
+    write_gallery(
+        folder / "gallery.html", subject, rows, explained, lambda _: folder / "image.png", Reading()
+    )
     return folder / "gallery.html"
 
 

@@ -12,7 +12,8 @@ PHONE = {"width": 390, "height": 664}
 PATIENCE = 60_000  # milliseconds: only a hang should fail, however busy the machine
 LAUNCH = {
     "chromium": {"args": ["--disable-gpu", "--disable-quic"]},
-    "firefox": {"channel": "moz-firefox"},  # Mozilla's own build, over WebDriver BiDi
+    # Mozilla's own build, over WebDriver BiDi. Playwright 1.60 drives Firefox 153; 1.66 cannot open a tab.
+    "firefox": {"channel": "moz-firefox"},
 }
 
 

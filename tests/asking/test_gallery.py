@@ -1,3 +1,4 @@
+import base64
 import io
 import random
 import re
@@ -11,6 +12,7 @@ from playwright.sync_api import expect
 from tests.asking.results import MARKUP, peak, result, row
 from tests.browser import PHONE, fits_the_screen, lowest_contrast, smallest_control
 from tests.support import evaluate, metrics
+from vqa.features.images import Reading
 from vqa.reporting import gallery
 from vqa.reporting.gallery import choose, write_gallery
 from vqa.reporting.subject import Subject
@@ -30,7 +32,7 @@ def show(tmp_path):
 
     def show(page, rows, results=(), subject=SUBJECT, picture="a.png"):
         path = tmp_path / "gallery.html"
-        write_gallery(path, subject, rows, enumerate(results), lambda _: tmp_path / picture)
+        write_gallery(path, subject, rows, enumerate(results), lambda _: tmp_path / picture, Reading())
         page.goto(path.as_uri())
 
     return show
@@ -85,6 +87,16 @@ def test_the_choice_has_the_size_asked_for_and_never_varies(seed):
     assert chosen == sorted(chosen) == choose(rows, count)
 
 
+def test_a_16_bit_scan_is_pictured_on_the_models_scale(tmp_path):
+    Image.fromarray(np.full((32, 32), 1000, np.uint16)).save(tmp_path / "a.png")
+    path = tmp_path / "gallery.html"
+    write_gallery(
+        path, SUBJECT, [row(0)], [(0, result())], lambda _: tmp_path / "a.png", Reading(levels=[0, 4000])
+    )
+    [encoded] = re.findall(r'jpeg;base64,(.*?)"', path.read_text(encoding="utf-8"))
+    assert np.mean(Image.open(io.BytesIO(base64.b64decode(encoded)))) == pytest.approx(64, abs=2)
+
+
 def test_memory_grows_with_neither_the_pictures_size_nor_their_number(tmp_path, monkeypatch):
     noise = np.random.default_rng(0).integers(256, size=(240, 240, 3), dtype=np.uint8)
     Image.fromarray(noise).resize((1920, 1920), Image.Resampling.NEAREST).save(tmp_path / "a.jpg")
@@ -96,12 +108,14 @@ def test_memory_grows_with_neither_the_pictures_size_nor_their_number(tmp_path, 
     def peak_bytes(cards):
         tracemalloc.start()
         explained = enumerate([result()] * cards)
-        write_gallery(tmp_path / "gallery.html", SUBJECT, rows, explained, lambda _: tmp_path / "a.jpg")
+        write_gallery(
+            tmp_path / "gallery.html", SUBJECT, rows, explained, lambda _: tmp_path / "a.jpg", Reading()
+        )
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most
 
-    write_gallery(tmp_path / "gallery.html", SUBJECT, rows, [], None)  # compiles the templates
+    write_gallery(tmp_path / "gallery.html", SUBJECT, rows, [], None, Reading())  # compiles the templates
     few = peak_bytes(3)
     assert peak_bytes(12) - few < (tmp_path / "gallery.html").stat().st_size / 12
     assert set(decoded) == {(480, 480)}

@@ -12,7 +12,7 @@ from vqa.errors import VQAError
 from vqa.evaluation.reliability import DIGITS, RISKS, abstention, reliability, risk_coverage_curve
 from vqa.evaluation.scores import frequency_band
 from vqa.evaluation.table import BAND_NAMES
-from vqa.features.images import open_image
+from vqa.features.images import Reading
 from vqa.files import replacing
 from vqa.reporting.figures import attention_addresses, fit, heaviest_words, jpeg_address
 from vqa.reporting.rendering import render_in_pieces
@@ -56,6 +56,7 @@ def write_gallery(
     rows: Sequence[Row],
     explained: Iterable[tuple[int, Result]],
     image_path: Callable[[str], Path],
+    reading: Reading,
 ) -> None:
     """Lists all `rows`, and pictures those at the positions in `explained`.
 
@@ -80,7 +81,7 @@ def write_gallery(
         columns={name: _dictionary_encoded(values) for name, values in columns.items()},
         filters=filters,
         band_names=BAND_NAMES,
-        cards=(_card(at, result, image_path(rows[at]["image"])) for at, result in explained),
+        cards=(_card(at, result, image_path(rows[at]["image"]), reading) for at, result in explained),
     )
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace") as file:
         file.writelines(pieces)
@@ -119,9 +120,9 @@ def _facets(row: Row) -> dict[str, str]:
     return facets | {f"type:{name}": label for name, label in row.get("types", {}).items()}
 
 
-def _card(position: int, result: Result, image_file: Path) -> dict[str, Any]:
+def _card(position: int, result: Result, image_file: Path, reading: Reading) -> dict[str, Any]:
     try:
-        image = fit(open_image(image_file, _IMAGE_PIXELS), _IMAGE_PIXELS)
+        image = fit(reading.open(image_file, _IMAGE_PIXELS), _IMAGE_PIXELS)
     except VQAError:  # blind models and imported features need no image files
         images = {}
     else:

@@ -131,5 +131,6 @@ def _write_gallery(folder: Path, model: Model, data: BaseDataModule, count: int)
             yield from zip(part.tolist(), results, strict=True)
 
     subject = Subject.of_model(model.config, data.settings, split, data.risk)
-    write_gallery(folder / "gallery.html", subject, rows, explained(), data.dataset.image_path)
-    log.info("Gallery: %s", folder / "gallery.html")
+    path = folder / "gallery.html"
+    write_gallery(path, subject, rows, explained(), data.dataset.image_path, data.networks.reading)
+    log.info("Gallery: %s", path)

@@ -35,7 +35,7 @@ class ServedModel:
 
     def preview(self, file: Path, longest: int) -> Image.Image:
         with self._turn(file):
-            return fit(self.answerer.read_image(file), longest)
+            return fit(self.answerer.read_image(file, longest), longest)
 
     def ask(self, file: Path, query: Query, with_evidence: bool) -> list[tuple[str, Result, list[str]]]:
         """Each question with its result and the notes on its choices."""
