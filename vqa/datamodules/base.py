@@ -74,6 +74,8 @@ class BaseDataModule(LightningDataModule):
             None takes that of the model and the profile.
         profile: `small_data` or `paper`; None takes the data set's.
         batch_size: None takes that of the model's recipe.
+        accelerator: Where the frozen networks run: `cpu`, `cuda` or `mps`. `auto` follows the Trainer, and
+            before there is one, as in `from_datamodule`, takes a CUDA GPU if there is one.
         dataset: A `Dataset` subclass of your own, or settings with a `_target_`. Subclasses set theirs.
         trust: Whether those settings may name a class from outside this project.
         **keys: The data set's own, as in `train_on="train+val"`.
@@ -96,6 +98,7 @@ class BaseDataModule(LightningDataModule):
         skip_bad_images: bool = False,
         workers: int | None = None,
         grids_on_device: bool | None = None,
+        accelerator: str = "auto",
         dataset: type[Dataset] | Mapping[str, Any] | None = None,
         trust: bool = True,
         **keys: Any,
@@ -126,8 +129,8 @@ class BaseDataModule(LightningDataModule):
         self.settings = with_absolute_paths(dataset, trust)
         self.dataset = open_dataset(self.settings, self.data_dir, trust, self.cache_dir, skip_bad_images)
 
-        self.accelerator = "auto"  # where the frozen networks run, and on how many devices or on which
-        self.devices: int | Sequence[int] = 1
+        self.accelerator = accelerator
+        self.devices: int | Sequence[int] = 1  # how many devices the frozen networks run on, or which
         self.validation_split = "val"  # what Lightning's validation loop runs on
         self.output_dir: Path | None = None  # if set, scoring also writes its files there
         self.risk: float | None = None  # if set, scoring also says where the model abstains
@@ -224,7 +227,10 @@ class BaseDataModule(LightningDataModule):
         splits = self.held_out.splits(self.caches, self._is_for_training)
         self.splits = {name: self._with_swapped_pictures(split) for name, split in splits.items()}
         self._examples = {}
-        self.networks.device = choose_device(self.accelerator, self.devices)
+        accelerator, devices = self.accelerator, self.devices
+        if accelerator == "auto" and self.trainer:
+            accelerator, devices = ("cuda", [self.device.index]) if self.device.type == "cuda" else ("cpu", 1)
+        self.networks.device = choose_device(accelerator, devices)
         if self.needs_pictures:
             images = self.splits.get("train", next(iter(self.splits.values()))).images
             self.networks.fit_reading(map(self.dataset.image_path, images), self.cache_dir)
@@ -233,8 +239,8 @@ class BaseDataModule(LightningDataModule):
             self.splits,
             self.cache_dir,
             self.skip_bad_images,
-            self.accelerator,
-            self.devices,
+            accelerator,
+            devices,
             self._is_for_training,
             self.networks.reading,
         )
