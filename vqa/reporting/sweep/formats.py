@@ -139,7 +139,7 @@ def _accuracy_numbers(prefix: str, accuracy: Accuracy | None) -> dict[str, float
         return {}
     numbers = {"questions": accuracy.questions, "sd": accuracy.spread}
     for name, estimate in (("accuracy", accuracy.estimate), ("difference", accuracy.difference)):
-        numbers |= {name: estimate and estimate.value, f"{name}_low": None, f"{name}_high": None}
+        numbers |= {name: estimate.value if estimate else None, f"{name}_low": None, f"{name}_high": None}
         if estimate and estimate.margin is not None:
             numbers[f"{name}_low"] = estimate.value - estimate.margin
             numbers[f"{name}_high"] = estimate.value + estimate.margin

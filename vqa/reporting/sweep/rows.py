@@ -51,7 +51,8 @@ class Row:
 
 def shared_questions(rows: Sequence[Row]) -> np.ndarray:
     """Those that every row was scored on."""
-    return reduce(np.intersect1d, [row.results[0].questions if row.results else [] for row in rows])
+    asked = (row.results[0].questions if row.results else np.array([]) for row in rows)
+    return reduce(np.intersect1d, asked)
 
 
 def find_runs(folders: Iterable[Path]) -> list[Run]:
