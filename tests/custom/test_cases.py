@@ -4,11 +4,13 @@ import logging
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 from PIL import Image
 
+import vqa
 from tests import support
 from vqa.cli.entry import CONFIG_DIR
 from vqa.cli.overrides import as_hydra_overrides
@@ -247,3 +249,20 @@ def test_a_checkpoint_scores_the_test_folders_pictures_and_takes_a_filter(case, 
     assert [row["image"] for row in rows] == SAME_NAMES[2:]
     rows = support.predictions(support.evaluate(tmp_path / "some", *keys, "data.where.answer=left"))
     assert [row["image"] for row in rows] == SAME_NAMES[3:]
+
+
+@pytest.mark.slow
+def test_the_commands_take_a_metric_a_frame_and_blank_pictures(case, tmp_path, trained):
+    case("blank-picture", "test=questions.csv", skip_bad_images=True)
+    keys = ["data=custom", "split=test", "data.test=questions.csv", "predictions=predictions.jsonl"]
+    with pytest.raises(VQAError, match="row 3: 'image' is empty"):
+        vqa.evaluate(None, *keys, output_dir="refused")
+    assert vqa.evaluate(None, *keys, skip_bad_images=True, output_dir="skipped")["accuracy"] == 50
+
+    frame = pd.DataFrame([{"image": Image.new("RGB", (8, 8)), "question": "What colour?", "answer": "x"}])
+    checkpoint = support.best(trained())
+    vqa.evaluate(checkpoint, *support.QUIET, output_dir="frame", **{"data.test": frame})
+    (row,) = support.predictions(tmp_path / "frame")
+    keys = {"data.test": frame.assign(answer=f"the {row['answer']}"), "data.metric": "normalised"}
+    summary = vqa.evaluate(checkpoint, *support.QUIET, output_dir="metric", **keys)
+    assert (summary["accuracy"], summary["exact_match"]) == (100, 0)

@@ -90,9 +90,9 @@ def _renaming(text: str) -> tuple[str, str]:
 
 def _read_lessons(options: argparse.Namespace) -> list[tuple[Path, str, str]]:
     from vqa.data.custom import read_examples
-    from vqa.data.tables.pictures import Pictures
+    from vqa.data.tables.image_finder import ImageFinder
 
-    folder = Pictures(options.images, options.file.parent)
+    folder = ImageFinder(options.images, options.file.parent)
     try:
         examples = read_examples(
             options.file,

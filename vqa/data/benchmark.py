@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from vqa.data.dataset import Dataset, check_option
 from vqa.data.download import Source, fetching
-from vqa.data.download.source import count_pictures, is_present
+from vqa.data.download.source import count_image_files, is_present
 from vqa.data.example import Example
 from vqa.data.splitting import hold_out
 from vqa.errors import VQAError
@@ -56,7 +56,7 @@ class Benchmark(Dataset):
         self, splits: Sequence[str], images: bool, cache_dir: Path, cache_bytes: Callable[[int], int]
     ) -> None:
         missing = self._missing(splits, images, download=True)
-        # Pictures that are here may be cached already, and extraction checks for those that are not.
+        # Images that are here may be cached already, and extraction checks for those that are not.
         arriving = self.count_images(
             [split for split in splits if missing.keys() & self.image_sources(split)]
         )
@@ -72,7 +72,7 @@ class Benchmark(Dataset):
             missing |= {path: source for path, source in sources.items() if not path.is_file()}
             folders |= self.image_sources(split) if images else {}
         for folder, source in folders.items():
-            held = count_pictures(folder)
+            held = count_image_files(folder)
             if held >= source.pictures:
                 continue
             if held and not download and not source.on_disk(self.data_dir):  # it may be a chosen subset
@@ -83,7 +83,7 @@ class Benchmark(Dataset):
         return missing
 
     def _serves_questions(self, folder: Path, splits: Sequence[str]) -> bool:
-        """Whether the folder is known to have every picture that is asked about. This reads the questions."""
+        """Whether the folder is known to have every image that is asked about. This reads the questions."""
         served = [split for split in splits if folder in self.image_sources(split)]
         if not all(path.is_file() for split in served for path in self.question_sources(split)):
             return False

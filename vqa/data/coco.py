@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vqa.data.download.source import Source, count_pictures
+from vqa.data.download.source import Source, count_image_files
 
 HOME = "http://images.cocodataset.org/zips/"
 DIGESTS = {
@@ -34,5 +34,5 @@ class CocoImages:
         if part not in self._found:  # called once per image
             parents = ("coco", "coco/images", "vqa/Images/mscoco", "vqa2/Images/mscoco")
             places = [self.data_dir / parent / part for parent in parents]
-            self._found[part] = max(places, key=count_pictures)
+            self._found[part] = max(places, key=count_image_files)
         return self._found[part]

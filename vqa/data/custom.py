@@ -12,8 +12,8 @@ from vqa.data.dataset import TASKS, Dataset, Task, check_option
 from vqa.data.example import Example
 from vqa.data.tables import layout
 from vqa.data.tables.division import Division, has_answers
+from vqa.data.tables.image_finder import ImageFinder
 from vqa.data.tables.overview import Part, overview, shared_images
-from vqa.data.tables.pictures import Pictures
 from vqa.data.tables.question_table import Entry, Table, TableFormat
 from vqa.data.tables.records import READER_VERSION, MissingColumnError, row_error
 from vqa.data.tables.selection import SPLITS
@@ -130,7 +130,7 @@ class CustomDataset(Dataset):
         return is_fold or any(entry.split != split for entry in self._divided[split])
 
     def image_path(self, image: str) -> Path:
-        return self._pictures.find(image)
+        return self._finder.find(image)
 
     def fingerprint(self, split: str) -> str:
         """Of the images' names, which depend on the files beside the tables and on their content."""
@@ -159,8 +159,8 @@ class CustomDataset(Dataset):
         tables = [self._tables[source] for source in dict.fromkeys(map(self._source, parts))]
         warnings = [warning for table in tables for warning in table.warnings]
         if images:
-            warnings += self._pictures.check(names, parts["train"].images if "train" in parts else set())
-        warnings += shared_images(parts, self._pictures if images else None)
+            warnings += self._finder.check(names, parts["train"].images if "train" in parts else set())
+        warnings += shared_images(parts, self._finder if images else None)
         if (missing := self._divided_by_name) and "train" in map(self._source, splits):
             warnings.append(
                 f"{len(missing):,} pictures were not found, such as {min(missing)!r}, so they are divided by "
@@ -198,9 +198,9 @@ class CustomDataset(Dataset):
         return split if split in self._files else "train"
 
     @cached_property
-    def _pictures(self) -> Pictures:
+    def _finder(self) -> ImageFinder:
         home = layout.folder_of(next(iter(self._separate.values())) if self._main is None else self._main)
-        return Pictures(self._images, home, self.cache_dir)
+        return ImageFinder(self._images, home, self.cache_dir)
 
     # From files to entries
 
@@ -208,7 +208,7 @@ class CustomDataset(Dataset):
         return self._format
 
     def _finished(self, source: str, example: Example) -> Example:
-        """A subclass's last word on each example."""
+        """A subclass may edit each example here."""
         return example
 
     def _entries(self, source: str) -> list[Entry]:
@@ -228,7 +228,7 @@ class CustomDataset(Dataset):
         images: dict[str, set[str]] = {str(path): set() for path in self._files[source]}
         for entry in entries:
             images[entry.file].add(entry.example.image)
-        names = {f: self._pictures.names_in(Path(f).parent, images[f] - {""}, folders) for f in images}
+        names = {f: self._finder.names_in(Path(f).parent, images[f] - {""}, folders) for f in images}
         for entry in entries:
             example = self._finished(source, entry.example)
             if name := names[entry.file].get(example.image):
@@ -253,7 +253,7 @@ class CustomDataset(Dataset):
         return division.divide(entries, self._digests_to_divide_by)
 
     def _digests_to_divide_by(self, images: set[str]) -> dict[str, str]:
-        digests = self._pictures.digests(images)
+        digests = self._finder.digests(images)
         self._divided_by_name = images - digests.keys()
         return digests
 

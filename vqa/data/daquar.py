@@ -16,7 +16,7 @@ REDUCED_MIRROR = (
     "/data/daquar/reduced/"
 )
 
-# Pictures with neighbouring numbers show the same room, and the test split has other rooms. So a fold
+# Images with neighbouring numbers show the same room, and the test split has other rooms. So a fold
 # takes whole blocks of this many numbers.
 FOLD_BLOCK = 20
 

@@ -53,7 +53,7 @@ class Dataset(ABC):
         """Fetch what is missing if `download`, else raise a `VQAError` that says how to get it."""
 
     def count_images(self, splits: Sequence[str]) -> int | None:
-        """How many pictures the splits have as published, with no file on disk. None if that is unknown."""
+        """How many images the splits have as published, with no file on disk. None if that is unknown."""
         return None
 
     def check_room(  # noqa: B027
@@ -61,7 +61,7 @@ class Dataset(ABC):
     ) -> None:
         """Before a download, say what disk it needs and raise a `VQAError` if that is too much.
 
-        `cache_bytes` gives what the features of so many pictures will take in `cache_dir`.
+        `cache_bytes` gives what the features of so many images will take in `cache_dir`.
         """
 
     def fingerprint(self, split: str) -> str:

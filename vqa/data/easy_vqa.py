@@ -1,4 +1,4 @@
-"""easy-VQA (Victor Zhou): one coloured shape per picture. Its files come with the `easy-vqa` package."""
+"""easy-VQA (Victor Zhou): one coloured shape per image. Its files come with the `easy-vqa` package."""
 
 from importlib.resources import files
 from pathlib import Path

@@ -8,7 +8,7 @@ QuestionId = int | str
 @dataclass(frozen=True, slots=True)
 class Example:
     question_id: QuestionId
-    image: str  # names the picture on any machine; `Dataset.image_path` finds its file
+    image: str  # names the image on any machine; `Dataset.image_path` finds its file
     question: str
     answer: str | None = None  # the consensus answer; None where the split has no answers
     answers: tuple[str, ...] = ()  # every accepted or human answer, with repeats; empty if only `answer`

@@ -9,7 +9,7 @@ from typing import Any
 from vqa.data.tables import records
 from vqa.data.tables.cells import flattened, is_filled
 from vqa.data.tables.columns import Columns, Picker, fold_header
-from vqa.data.tables.image_folder import has_picture_suffix
+from vqa.data.tables.image_folder import has_image_suffix
 from vqa.data.tables.json_records import json_values
 from vqa.errors import VQAError
 
@@ -143,7 +143,7 @@ def _joined(columns: dict[str, dict[Any, Any]], keyed: bool) -> list[Any]:
 
 def _keyed(document: Fields) -> list[Any]:
     return [
-        {"image" if has_picture_suffix(key) else "question_id": key}
+        {"image" if has_image_suffix(key) else "question_id": key}
         | (value if isinstance(value, dict) else {"value": value})
         for key, value in document.items()
     ]

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from vqa.data.download import transfer
 from vqa.data.download.archives import BadArchive, unpack
-from vqa.data.download.source import Source, count_pictures
+from vqa.data.download.source import Source, count_image_files
 from vqa.errors import VQAError
 from vqa.files import in_units
 from vqa.progress import say
@@ -52,7 +52,7 @@ def require(title: str, data_dir: Path, missing: Callable[[], Mapping[Path, Sour
             _announce(steps, data_dir)
             check_space([Need("data_dir", data_dir, _peak(steps))])
             for step in steps:
-                # The questions have come by now, and a part of the pictures may be all that they need.
+                # The questions have come by now, and a part of the images may be all that they need.
                 if not step.source.pictures or step.source in missing().values():
                     _get(step)
     except OSError as error:
@@ -129,7 +129,7 @@ def _step(source: Source, path: Path, data_dir: Path) -> _Step:
         size = origin.size or 0
         to_download = max(size - origin.arrived(), 0)
     if source.pictures:
-        unpacked = round(size * (1 - count_pictures(path) / source.pictures))
+        unpacked = round(size * (1 - count_image_files(path) / source.pictures))
     else:
         unpacked = size * (_TEXT_EXPANSION if source.is_archive else 1)
     return _Step(source, origin, to_download, unpacked)

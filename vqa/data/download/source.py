@@ -51,7 +51,7 @@ def is_present(path: Path) -> bool:
     return any(path.iterdir()) if path.is_dir() else path.is_file()
 
 
-def count_pictures(folder: Path) -> int:
+def count_image_files(folder: Path) -> int:
     """By name alone, so that a start pays for one listing of the folder."""
     names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 - making paths takes far longer
     return sum(name.endswith((".jpg", ".png")) and not name.startswith(".") for name in names)

@@ -1,1 +1,1 @@
-"""Users' own tables of questions, and the pictures that they name."""
+"""Users' own tables of questions, and the images that they name."""

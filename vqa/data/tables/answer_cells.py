@@ -201,7 +201,7 @@ class AnswerCells:
         return text.split(self.separator) if self.separator else [text]
 
     def remarks(self) -> Iterator[str]:
-        """Which way was taken, of each two that were open."""
+        """How ambiguous cells were read, and which key reads them the other way."""
         if self.pointing != "text":
             yield f"The {self.pointer} is {_POINTING[self.pointing]}, and was read as that choice."
         if self.counts["letters"] > self.counts["words"] and self.kind == "auto":

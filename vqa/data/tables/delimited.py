@@ -11,7 +11,7 @@ from typing import TextIO
 from vqa.data.tables.columns import HEADER_ROWS, Columns, Record
 from vqa.errors import VQAError
 
-MAX_ROW_CHARACTERS = 2**26  # room for a picture of 48 MiB in base64
+MAX_ROW_CHARACTERS = 2**26  # room for an image of 48 MiB in base64
 
 _DELIMITERS = "\t|;,"  # of two that fit equally, the one that is rarer in text
 _RARELY_QUOTED = "\t|"  # such files are mostly written by joining the cells

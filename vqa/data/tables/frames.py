@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vqa.data.tables.cell_pictures import CellPictures, is_decoded_image
+from vqa.data.tables.cell_images import CellImages, is_decoded_image
 from vqa.data.tables.columns import Record
 from vqa.data.tables.parquet import BATCH_ROWS, arrow_rows
 from vqa.data.tables.records import naming_row
@@ -51,21 +51,21 @@ def _plain(cell: Any) -> Any:
 
 def store_frame(frame: Any, cache_dir: Path | None = None) -> Path:
     """The table as a JSON Lines file in the cache, named by its content, so that settings can name it."""
-    pictures = CellPictures(cache_dir)
+    cell_images = CellImages(cache_dir)
     encoded: dict[int, str | None] = {}  # rows often share one image object
 
     def as_text(cell: Any) -> str:
         if is_decoded_image(cell):
-            name = encoded[id(cell)] = encoded.get(id(cell)) or pictures.name_of(cell)
+            name = encoded[id(cell)] = encoded.get(id(cell)) or cell_images.name_of(cell)
         else:
-            name = pictures.name_of(cell) if isinstance(cell, bytes) else str(cell)
-        return str(pictures.path(name or "") or name)
+            name = cell_images.name_of(cell) if isinstance(cell, bytes) else str(cell)
+        return str(cell_images.path(name or "") or name)
 
     content = bytearray()
     for number, header, values, *_ in frame_records(frame):
         with naming_row(NAME, number):
             content += json.dumps(dict(zip(header, values, strict=True)), default=as_text).encode() + b"\n"
-    path = pictures.cache_dir / "tables" / f"frame-{digest_bytes(memoryview(content))}.jsonl"
+    path = cell_images.cache_dir / "tables" / f"frame-{digest_bytes(memoryview(content))}.jsonl"
     with replacing(path) as temporary:
         temporary.write_bytes(content)
     return path

@@ -22,7 +22,7 @@ _LAST_NUMBER = re.compile(r"(?<![0-9])[0-9]+$")
 _COCO_DIGITS = 12
 
 
-def has_picture_suffix(name: str) -> bool:
+def has_image_suffix(name: str) -> bool:
     return _SUFFIX.search(name) is not None
 
 
@@ -87,7 +87,7 @@ class ImageFolder:
             yield [Path(file) for file in by_name.get(_UPLOAD_PREFIX.sub("", _fold(name)), ())]
         stem = stem_of(name.removesuffix(".0"))  # pandas writes whole numbers so once a column has had a gap
         files = [Path(file) for file in by_number.get(number_of(stem) or "", ())]
-        if stem.isdecimal() and (not has_picture_suffix(name) or len(stem) == _COCO_DIGITS):
+        if stem.isdecimal() and (not has_image_suffix(name) or len(stem) == _COCO_DIGITS):
             yield files
         elif stem.isdecimal() or stem.startswith("coco_"):  # `7.png` may be `007.png`, but not `mask_7.png`
             yield [file for file in files if stem_of(file.name).isdecimal()]
@@ -103,7 +103,7 @@ class ImageFolder:
                 )
             file = f"{folder}{os.sep}{name}"
             by_name[_fold(name)].append(file)
-            if has_picture_suffix(name):
+            if has_image_suffix(name):
                 by_name[stem_of(name)].append(file)
                 if number := number_of(name):
                     by_number[number].append(file)
@@ -121,7 +121,7 @@ class ImageFolder:
             with suppress(OSError):
                 for name in sorted(file.name for file in folder.iterdir()):
                     listing[_fold(name)].append(name)
-                    if has_picture_suffix(name):
+                    if has_image_suffix(name):
                         listing[stem_of(name)].append(name)
         matches = self._listings[folder].get(_fold(part), [])
         return [part] if part in matches else matches
@@ -141,7 +141,7 @@ def files_below(root: Path) -> Iterator[tuple[str, str]]:
 
 
 def the_one(image: str, files: Sequence[Path]) -> Path:
-    """The first of the files that fit a name, if all are the same picture."""
+    """The first of the files that fit a name, if all are the same image."""
     for other in files[1:]:
         if not are_same(files[0], other):
             raise VQAError(

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from vqa.data.tables.cells import JSON_AS_TEXT
 from vqa.data.tables.columns import Cells, Columns, Record, descend, positions_as_header
-from vqa.data.tables.image_folder import has_picture_suffix
+from vqa.data.tables.image_folder import has_image_suffix
 from vqa.data.tables.nesting import turns_of
 from vqa.data.tables.selection import SPLIT_NAMES
 from vqa.errors import VQAError
@@ -72,7 +72,7 @@ def _record(path: Path, number: int, value: Any, columns: Columns, implied: Cell
 
 
 def _unwrap(path: Path, document: Any, columns: Columns) -> Iterator[tuple[Any, Cells | None]]:
-    """The records of a document: a list, an object keyed by id or picture, or an object around either."""
+    """The records of a document: a list, an object keyed by id or image, or an object around either."""
     if not isinstance(document, dict):
         return ((record, None) for record in (document if isinstance(document, list) else [document]))
 
@@ -87,8 +87,8 @@ def _unwrap(path: Path, document: Any, columns: Columns) -> Iterator[tuple[Any, 
     fitting = [key for key in sample if not columns.missing(list(lists[key][0]))]
     asking = [key for key in sample if has("question", lists[key][0])]
     by_split = any(key.casefold() in SPLIT_NAMES for key in asking)
-    by_picture = any(has_picture_suffix(key) for key in asking) or (len(asking) > 1 and not fitting)
-    if by_picture and not by_split:
+    by_image = any(has_image_suffix(key) for key in asking) or (len(asking) > 1 and not fitting)
+    if by_image and not by_split:
         return (({"key": key, "questions": value}, {"image": key}) for key, value in lists.items())
     if len(fitting) > 1 or (len(asking) > 1 and not fitting):
         raise VQAError(
@@ -129,7 +129,7 @@ def _is_list_of_objects(value: Any) -> bool:
 
 def _keyed(document: dict[str, Any]) -> Iterator[tuple[Any, Cells]]:
     for key, value in document.items():
-        implied = {"image" if has_picture_suffix(key) else "question_id": key}
+        implied = {"image" if has_image_suffix(key) else "question_id": key}
         yield ({"key": key} | value if isinstance(value, dict) else value), implied
 
 

@@ -13,7 +13,7 @@ from vqa.errors import VQAError
 _PRINTED_LIST = re.compile(r"""\s*\[\s*['"{\[]""")
 _ASKING = ("human", "user")
 _ANSWERING = ("gpt", "assistant", "model", "bot")
-_PICTURE_MARK = re.compile(r"<\|?image(?:[ _]?\d+)?\|?>|(?:Picture \d+: ?)?<img>([^<]*)</img>")
+_IMAGE_MARK = re.compile(r"<\|?image(?:[ _]?\d+)?\|?>|(?:Picture \d+: ?)?<img>([^<]*)</img>")
 
 
 class Unnester:
@@ -41,7 +41,7 @@ class Unnester:
             if self._holds_questions(value):
                 picker.taken.setdefault("question", name)
                 return cells | {"question": value}
-        # A picture whose list of questions is empty gives no row.
+        # An image whose list of questions is empty gives no row.
         lists = [picker.taken["question"]] if "question" in picker.taken else list(fields)
         is_empty = any(isinstance(cell := fields.get(name), list) and not cell for name in lists)
         return cells | {"question": []} if is_empty else cells
@@ -135,16 +135,16 @@ def _turns(item: Any) -> list[tuple[str, Any]]:
 
 
 def exchanges(cells: Cells) -> list[Cells]:
-    """A row for each question of a record's conversation. The record's picture is that of them all."""
+    """A row for each question of a record's conversation. They all share the record's image."""
     rows: list[Cells] = []
     shown = None
     # A `prompt` may end with the question, and leave the answer to a `completion`.
     replies = turns_of(cells.get("answer")) if cells.get("answer") != cells["question"] else []
     for speaker, said in turns_of(cells["question"]) + replies:
-        text, pictures = _content(said)
-        shown = pictures or shown
+        text, images = _content(said)
+        shown = images or shown
         if speaker in _ASKING:
-            if text or not pictures:
+            if text or not images:
                 rows.append(cells | {"image": cells.get("image") or shown, "question": text, "answer": None})
         elif speaker in _ANSWERING:
             if rows and rows[-1]["answer"] is None:
@@ -157,15 +157,15 @@ def exchanges(cells: Cells) -> list[Cells]:
 
 
 def _content(said: Any) -> tuple[str, list[Any]]:
-    """A turn's text without the marks that stand for pictures, and the pictures that it names."""
+    """A turn's text without the marks that stand for images, and the images that it names."""
     texts = []
-    pictures = []
+    images = []
     for part in said if isinstance(said, list) else [said]:
         if not isinstance(part, dict):
             part = {"text": part}
         if part.get("text") is not None:
             texts.append(str(part["text"]))
-        pictures += [part[key] for key in ("image", "image_url", "url", "path") if part.get(key)][:1]
+        images += [part[key] for key in ("image", "image_url", "url", "path") if part.get(key)][:1]
     text = " ".join(texts)
-    pictures += filter(None, _PICTURE_MARK.findall(text))
-    return _PICTURE_MARK.sub("", text).strip(), pictures
+    images += filter(None, _IMAGE_MARK.findall(text))
+    return _IMAGE_MARK.sub("", text).strip(), images

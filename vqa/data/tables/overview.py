@@ -9,7 +9,7 @@ from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
 from vqa.data.tables.cells import listing
 from vqa.data.tables.division import has_answers
-from vqa.data.tables.pictures import Pictures
+from vqa.data.tables.image_finder import ImageFinder
 from vqa.data.tables.question_table import ROLES, Entry, Table
 from vqa.metrics.answers import answer_key
 from vqa.metrics.scoring import METRICS, is_panel
@@ -60,10 +60,10 @@ def overview(parts: Mapping[str, Part], tables: Sequence[Table], dataset: Datase
     return "\n".join(lines)
 
 
-def shared_images(parts: Mapping[str, Part], pictures: Pictures | None) -> Iterator[str]:
-    """A warning, if an image is in several splits. Given `pictures`, their files are compared too."""
+def shared_images(parts: Mapping[str, Part], finder: ImageFinder | None) -> Iterator[str]:
+    """A warning, if an image is in several splits. Given `finder`, their files are compared too."""
     images = {split: part.images for split, part in parts.items() if has_answers(part.entries)}
-    digests = pictures.digests(set().union(*images.values())) if pictures else {}
+    digests = finder.digests(set().union(*images.values())) if finder else {}
     uses = defaultdict(list)
     for split in images:
         for image in sorted(images[split]):

@@ -1,4 +1,4 @@
-"""Parquet, a few rows at a time and only the columns that are used, as a cell may hold a picture."""
+"""Parquet, a few rows at a time and only the columns that are used, as a cell may hold an image."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping

@@ -7,9 +7,9 @@ from typing import Any
 
 from vqa.data.tables import frames, layout
 from vqa.data.tables.answer_cells import AnswerCells
-from vqa.data.tables.cell_pictures import is_in_cell
+from vqa.data.tables.cell_images import is_in_cell
 from vqa.data.tables.cells import listing, required_text
-from vqa.data.tables.pictures import Pictures
+from vqa.data.tables.image_finder import ImageFinder
 from vqa.data.tables.question_table import INDEX, TableFormat, pop_further_images, question_of
 from vqa.data.tables.rows import Row, RowReader
 from vqa.data.tables.selection import Filter
@@ -51,7 +51,7 @@ def read_queries(
         readers = table_format.readers(layout.tables_of(table, table_format.split_names), roles)
     row_filter = Filter(table_format.where)
     for reader in readers:
-        queries = _Queries(reader, table_format, Pictures(images, reader.path.parent, cache_dir))
+        queries = _Queries(reader, table_format, ImageFinder(images, reader.path.parent, cache_dir))
         with suggesting_columns(table_format):
             yield from (queries.of(row) for row in reader if row_filter.keeps(row.cells, row_filter.wanted))
 
@@ -60,7 +60,7 @@ def read_queries(
 class _Queries:
     reader: RowReader
     table: TableFormat
-    pictures: Pictures
+    finder: ImageFinder
     held: dict[str, str] = field(default_factory=dict)  # images by their row's `index`, for later rows
 
     def of(self, row: Row) -> Query:
@@ -69,10 +69,10 @@ class _Queries:
         query = Query(row.number, header, (*row.record.values, *[""] * len(header))[: len(header)])
         try:
             query.question = question_of(row)
-            name = required_text(self.pictures.cells.name_of(row.cells.get("image")), "image")
+            name = required_text(self.finder.cells.name_of(row.cells.get("image")), "image")
             if INDEX in row.cells and is_in_cell(name):
                 self.held[str(row.cells[INDEX])] = name
-            query.image = self.pictures.find(self.held.get(name, name))
+            query.image = self.finder.find(self.held.get(name, name))
             if further := pop_further_images(row, self.reader):
                 query.warning = f"A question takes one picture, so {listing(further)} is not seen."
             # Without answers, only the task says whether columns such as A and B hold choices.

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from vqa.data.dataset import Task, check_option
 from vqa.data.example import Example, QuestionId
 from vqa.data.tables.answer_cells import ANSWER_KINDS, AnswerCells
-from vqa.data.tables.cell_pictures import CellPictures, is_in_cell
+from vqa.data.tables.cell_images import CellImages, is_in_cell
 from vqa.data.tables.cells import flattened, is_filled, listing, required_text, text_of
 from vqa.data.tables.choices import OPTION_COLUMNS
 from vqa.data.tables.columns import Cells, Columns, fold_header
@@ -116,20 +116,20 @@ class TableFormat:
         self, paths: Sequence[Path], cache_dir: Path | None = None, strict: bool = True, divided: bool = False
     ) -> Table:
         """The files as one table. Splits and groups are read only for one that is to be `divided`."""
-        pictures = CellPictures(cache_dir)
+        cell_images = CellImages(cache_dir)
         statuses = [path.stat() for path in paths if path.is_file()]
         if cache_dir is None or sum(status.st_size for status in statuses) <= LARGE_BYTES:
-            return self._read(paths, pictures, strict, divided)
+            return self._read(paths, cell_images, strict, divided)
         stamps = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses]
         name = digest_value(ascii([_CACHE_VERSION, paths, stamps, self, strict, divided]))
         cached = cache_dir / "questions" / f"{name}.json"
         adapter = TypeAdapter(Table)
         with suppress(OSError, ValueError):  # absent or damaged
             table = adapter.validate_json(cached.read_bytes())
-            in_cells = filter(None, map(pictures.path, {entry.example.image for entry in table.entries}))
+            in_cells = filter(None, map(cell_images.path, {entry.example.image for entry in table.entries}))
             if all(map(Path.is_file, in_cells)):
                 return table
-        table = self._read(paths, pictures, strict, divided)
+        table = self._read(paths, cell_images, strict, divided)
         with (
             suppress(OSError, ValueError, RuntimeError),
             replacing(cached) as temporary,
@@ -137,10 +137,10 @@ class TableFormat:
             temporary.write_bytes(adapter.dump_json(table))
         return table
 
-    def _read(self, paths: Sequence[Path], pictures: CellPictures, strict: bool, divided: bool) -> Table:
+    def _read(self, paths: Sequence[Path], cell_images: CellImages, strict: bool, divided: bool) -> Table:
         table = Table()
-        rows = dict(self._kept_rows(paths, pictures, strict, table))
-        _share_pictures(rows.values())
+        rows = dict(self._kept_rows(paths, cell_images, strict, table))
+        _share_images(rows.values())
         examples = _Examples(list(rows.values()), list(table.columns), self)
         # A template's column that nobody filled in is no column.
         has_split = divided and any(is_filled(row.cells.get("split")) for row in rows.values())
@@ -163,7 +163,7 @@ class TableFormat:
         return table
 
     def _kept_rows(
-        self, paths: Sequence[Path], pictures: CellPictures, strict: bool, table: Table
+        self, paths: Sequence[Path], cell_images: CellImages, strict: bool, table: Table
     ) -> Iterator[tuple[int, Row]]:
         """Each with its position, which `data.where` does not change. An image in a cell is not kept."""
         row_filter = Filter(self.where)
@@ -177,7 +177,7 @@ class TableFormat:
                     if is_kept and (headers := pop_further_images(row, reader)):
                         further[row.number] = headers
                     if is_kept and "image" in row.cells:
-                        row.cells["image"] = pictures.name_of(row.cells["image"])
+                        row.cells["image"] = cell_images.name_of(row.cells["image"])
                 if is_kept:
                     yield position, row
                 else:
@@ -246,7 +246,7 @@ def _siblings(header: str) -> list[str]:
     return [] if header.isdecimal() else [name for name in names if fold_header(name) != fold_header(header)]
 
 
-def _share_pictures(rows: Collection[Row]) -> None:
+def _share_images(rows: Collection[Row]) -> None:
     """MMBench holds an image once: its other rows have the `index` of the row that holds it."""
     held = {
         (row.path, str(row.cells[INDEX])): row.cells["image"]

@@ -98,7 +98,7 @@ class RowReader:
 
 def row_readers(paths: Sequence[Path], columns: Columns, **options: Any) -> list[RowReader]:
     """One for each file, unless two hold the questions and their answers, as VQA and RSVQA keep them."""
-    records = partial(read_records, columns=columns, **options)
+    records: Callable[[Path], Iterator[Record]] = partial(read_records, columns=columns, **options)
     for questions, answers in (paths, paths[::-1]) if len(paths) == 2 else ():
         if annotations := _annotations(answers, columns, records):
             joined = _joined(questions, records(questions), columns, annotations)

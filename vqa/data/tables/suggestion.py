@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from vqa.data.tables.cell_pictures import holds_picture
+from vqa.data.tables.cell_images import holds_image
 from vqa.data.tables.columns import Columns, fold_header
-from vqa.data.tables.image_folder import has_picture_suffix
+from vqa.data.tables.image_folder import has_image_suffix
 from vqa.data.tables.nesting import turns_of
 from vqa.data.tables.question_table import TableFormat
 from vqa.data.tables.records import MissingColumnError, read_records
@@ -91,7 +91,7 @@ def _sample(path: Path, table: TableFormat, columns: Columns) -> dict[str, list[
 def _leaves(record: dict[str, Any], depth: int = 3) -> Iterator[tuple[str, Any]]:
     for name, cell in record.items():
         first = cell[0] if isinstance(cell, list) and cell else cell
-        if isinstance(first, dict) and depth and not holds_picture(first) and not turns_of(cell):
+        if isinstance(first, dict) and depth and not holds_image(first) and not turns_of(cell):
             yield from ((f"{name}.{inner}", value) for inner, value in _leaves(first, depth - 1))
         else:
             yield name, first
@@ -129,11 +129,11 @@ def _is_question(cell: Any) -> bool:
 
 
 def _is_sentence(cell: Any) -> bool:
-    return isinstance(cell, str) and len(cell.split()) > 2 and not has_picture_suffix(cell)
+    return isinstance(cell, str) and len(cell.split()) > 2 and not has_image_suffix(cell)
 
 
 def _is_image(cell: Any) -> bool:
-    return (isinstance(cell, str) and has_picture_suffix(cell)) or holds_picture(cell)
+    return (isinstance(cell, str) and has_image_suffix(cell)) or holds_image(cell)
 
 
 _CELL_TESTS = {"question": (_is_question, _is_sentence), "image": (_is_image,)}  # the strongest sign first

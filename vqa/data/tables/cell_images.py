@@ -1,4 +1,4 @@
-"""Pictures that a table holds in its cells. Each becomes one file in the cache, named by its content."""
+"""Images that a table holds in its cells. Each becomes one file in the cache, named by its content."""
 
 import ast
 import base64
@@ -28,7 +28,7 @@ _PRINTED = re.compile(r"""\[['"].*['"]\]|b['"].*['"]|\{['"](bytes|path)['"].*\}"
 _URL_SAFE = str.maketrans("-_", "+/", " \t\r\n=")
 
 
-class CellPictures:
+class CellImages:
     def __init__(self, cache_dir: Path | None = None) -> None:
         cache_dir = cache_dir or Path(os.environ.get("VQA_CACHE_DIR") or platformdirs.user_cache_dir("vqa"))
         self.cache_dir = cache_dir.expanduser().absolute()
@@ -68,7 +68,7 @@ def is_decoded_image(cell: Any) -> bool:
     return isinstance(cell, Image.Image) or (isinstance(cell, np.ndarray) and cell.ndim > 1)
 
 
-def holds_picture(cell: Any) -> bool:
+def holds_image(cell: Any) -> bool:
     try:
         return isinstance(_content(cell), bytes)
     except VQAError:
@@ -76,17 +76,17 @@ def holds_picture(cell: Any) -> bool:
 
 
 def _content(cell: Any) -> bytes | str:
-    """A picture's bytes, or its name."""
+    """An image's bytes, or its name."""
     if is_decoded_image(cell):
         return _encoded(cell)
     if isinstance(cell, list):
-        pictures = list(filter(is_filled, flattened(cell)))
-        if len(pictures) > 1:
+        images = list(filter(is_filled, flattened(cell)))
+        if len(images) > 1:
             raise VQAError(
-                f"it has {len(pictures)} pictures, and a question takes one. "
+                f"it has {len(images)} pictures, and a question takes one. "
                 "Choose the first with data.columns.image=COLUMN.0."
             )
-        return _content(pictures[0] if pictures else None)
+        return _content(images[0] if images else None)
     if isinstance(cell, dict) and (keys := [key for key in ("bytes", "path", "url") if key in cell]):
         return _content(next((cell[key] for key in keys if cell[key]), None))
     if isinstance(cell, bytes) and cell:

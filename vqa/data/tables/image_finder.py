@@ -1,4 +1,4 @@
-"""Where a data set's pictures are: in `data.images`, beside each of its tables, or in their cells."""
+"""Where a data set's images are: in `data.images`, beside each of its tables, or in their cells."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from vqa.data.tables.cell_pictures import CellPictures, is_in_cell
+from vqa.data.tables.cell_images import CellImages, is_in_cell
 from vqa.data.tables.image_folder import ImageFolder, are_same, is_foreign, name_parts, the_one
 from vqa.data.tables.selection import SPLIT_NAMES
 from vqa.digests import digest_files
@@ -15,14 +15,14 @@ from vqa.errors import VQAError
 _TRAIN = re.compile(r"(?<![a-z])train(?:ing)?(?![a-z])", re.IGNORECASE)
 
 
-class Pictures:
-    """One name is one file, whichever table it is in. `names_in` gives other names where that fails."""
+class ImageFinder:
+    """Maps an image's name to its file. Where tables use one name for two files, `names_in` renames one."""
 
     def __init__(self, images: str | Path | None, home: Path, cache_dir: Path | None = None) -> None:
         """`home` is the main table's folder."""
         self.images = ImageFolder(Path(str(images)).expanduser()) if images else None
         self.home = ImageFolder(home)
-        self.cells = CellPictures(cache_dir)
+        self.cells = CellImages(cache_dir)
         self.root = (self.images or self.home).root
         self._found: dict[str, Path] = {}
         self.conflicts: list[str] = []  # names with one file beside their table, and another in `images`
@@ -41,7 +41,7 @@ class Pictures:
         if files := self.images.at(image):
             return files
         below = self.images.below(image)
-        # If the table lies among the pictures, its own folder comes first.
+        # If the table lies among the images, its own folder comes first.
         if _is_within(self.home.root, self.root):
             return self.home.at(image) or [f for f in below if _is_within(f, self.home.root)] or below
         return self.home.at(image) + below
@@ -59,7 +59,7 @@ class Pictures:
         here = ImageFolder(folder)
         is_among_images = self.images is not None and _is_within(folder, self.root)
         others = [other for other in table_folders if not _is_within(folder, other)]
-        # If `images` is in another table's folder, this table's pictures may lie as deep in its own.
+        # If `images` is in another table's folder, this table's images may lie as deep in its own.
         is_parallel = any(_is_within(self.root, other) for other in others) and not _is_within(
             self.root, folder
         )
@@ -77,7 +77,7 @@ class Pictures:
             of_another_table = any(_is_within(file, other) for file in usual for other in others)
             if not files:
                 if usual and not is_foreign(image) and (not self.images or (has_own and of_another_table)):
-                    names[image] = (start / image).as_posix()  # missing, rather than another split's picture
+                    names[image] = (start / image).as_posix()  # missing, rather than another split's image
                 continue
             if usual and all(are_same(files[0], file) for file in usual):
                 continue
