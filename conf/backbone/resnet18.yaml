@@ -3,5 +3,5 @@ name: resnet18
 size: 448  # pixels a side; images are resized whole, never cropped
 weights: null  # null: the published ones; a local file or folder; `random`, for tests
 layer: null  # null: the last stage; a number takes an earlier, finer one
-precision: auto  # float32 or bfloat16; auto: what the cache holds, else bfloat16 where the device has it
+precision: auto  # float32 or bfloat16; auto: what the cache holds, else bfloat16 for a transformer where it is native
 storage: float16  # or int8, at half the size

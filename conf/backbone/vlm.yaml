@@ -2,5 +2,5 @@
 name: vlm
 size: null  # pixels a side; null: the tower's own. SmolVLM cuts a multiple of 512 into tiles
 weights: null  # for other models than vlm, which has model.pretrained: a hub name or folder
-precision: auto  # float32 or bfloat16; auto: what the cache holds, else bfloat16 where the device has it
+precision: auto  # float32 or bfloat16; auto: what the cache holds, else bfloat16 for a transformer where it is native
 storage: float16  # or int8, at half the size

@@ -240,9 +240,8 @@ def _patch_size(config: dict[str, Any]) -> Any:
     """None for a staged network, whose stride is 32. A config.json may leave out its class's defaults."""
     from transformers import CONFIG_MAPPING
 
-    defaults = None
+    vision = config.get("vision_config", config)
     with contextlib.suppress(Exception):  # building the network says what is wrong with its class
-        defaults = CONFIG_MAPPING[config["model_type"]]()
-    vision = getattr(getattr(defaults, "vision_config", defaults), "__dict__", {})
-    vision = vision | config.get("vision_config", config)
+        kind: Any = CONFIG_MAPPING[config["model_type"]]
+        vision = vars(kind.sub_configs.get("vision_config", kind)()) | vision
     return None if "depths" in vision else vision.get("patch_size")
