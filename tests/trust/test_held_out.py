@@ -111,3 +111,16 @@ def test_a_users_own_split_keeps_its_shared_images_and_is_also_scored_without_th
     assert [row["trained_image"] for row in support.predictions(run)] == [True, True, False, False, False]
     assert (scores["accuracy"], scores["new_images"]["count"]) == (pytest.approx(60), 3)
     assert scores["new_images"]["accuracy"] == pytest.approx(200 / 3)
+
+
+def test_a_taught_image_is_held_out_no_longer_until_it_is_forgotten(folder, text_model):
+    data = write("table.csv", [f"{n}.png" for n in range(IMAGES)])
+    run = support.train("run", *data, "memory=exemplar", "data.val_fraction=0.4", *text_model)
+    taught, *others = sorted(numbers(run))
+    answerer = Answerer.load(support.best(run))
+    answerer.teach(Image.open(f"pictures/{taught}.png"), "Is it red?", "yes")
+    answerer.save("taught.ckpt")
+    assert numbers(support.evaluate("taught", "checkpoint=taught.ckpt")) == set(others)
+    answerer.forget(answer="yes")
+    answerer.save("forgotten.ckpt")
+    assert numbers(support.evaluate("forgotten", "checkpoint=forgotten.ckpt")) == {taught, *others}

@@ -53,6 +53,7 @@ class ServedModel(Protocol):
     """What a data module needs to know of a model."""
 
     config: ModelConfig
+    retrieval: Any
 
     def inputs(self, parts: Parts) -> list[Input]: ...
 
@@ -190,6 +191,7 @@ class BaseDataModule(LightningDataModule):
         )
         self._open(model.inputs(config.parts), networks, config)
         self._is_for_training = False
+        self._taught_ids = [lesson.image_id for lesson in model.retrieval.lessons] if model.retrieval else []
 
     def _open(self, inputs: Sequence[Input], networks: FrozenNetworks, stored: ModelConfig | None) -> None:
         self.close()
@@ -199,6 +201,7 @@ class BaseDataModule(LightningDataModule):
         networks.text_reading = stored.vocabulary.reading if stored else READING
         self.config = None
         self.splits = {}
+        self._taught_ids: list[int] = []
         paths = {key: self.settings.get(key) for key in getattr(self.dataset, "path_keys", ())}
         self.held_out = HeldOut(self.cache_dir, self.needs_pictures, paths)
         if stored:
@@ -247,6 +250,18 @@ class BaseDataModule(LightningDataModule):
         for item in self.inputs.values():
             item.prepare(data)
         self.skipped = data.skipped
+        if self._taught_ids and self.held_out.add(self.dataset, self._taught_images()):
+            self.prepare_splits(names)
+
+    def _taught_images(self) -> list[str]:
+        """A lesson knows its image by its pixels, so it is found only once the inputs have read them."""
+        taught = []
+        for name, split in self.splits.items():
+            ids = self.inputs["picture_ids"].collate(name, np.arange(len(split)))
+            taught += [
+                split.images[image] for image in np.unique(split.image[np.isin(ids, self._taught_ids)])
+            ]
+        return taught
 
     def _with_swapped_pictures(self, split: ParsedSplit) -> ParsedSplit:
         return replace(split, images=[self.shown_instead.get(image, image) for image in split.images])

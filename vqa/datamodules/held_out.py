@@ -66,6 +66,12 @@ class HeldOut:
         else:
             self.trained = np.union1d(self.trained, found)
 
+    def add(self, dataset: Dataset, images: Sequence[str]) -> bool:
+        """Counts these images as trained on, and says whether any was not yet."""
+        known = len(self.trained)
+        self.trained = np.union1d(self.trained, self._image_ids(dataset, images))
+        return len(self.trained) > known
+
     def record_in(self, config: ModelConfig) -> None:
         known = np.union1d(self.trained, _decode(config.trained_images or ""))
         config.trained_images = base64.urlsafe_b64encode(known.astype(IMAGE_ID).tobytes()).decode()

@@ -7,9 +7,7 @@ import wandb
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import WandbLogger
 
-from vqa.data.dataset import Dataset
 from vqa.data.example import Example
-from vqa.features.images import open_image
 from vqa.reporting.figures import overlay
 from vqa.result import Result
 
@@ -24,7 +22,7 @@ class ExampleTable(Callback):
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         datamodule: Any = trainer.datamodule  # type: ignore[attr-defined]
-        if not trainer.is_global_zero or "val" not in datamodule.dataset.splits:
+        if not trainer.is_global_zero or "val" not in datamodule.collators:
             return
         answerable = np.flatnonzero(datamodule.collators["val"].is_answerable)
         chosen = answerable[np.linspace(0, len(answerable) - 1, min(self.count, len(answerable))).astype(int)]
@@ -39,7 +37,7 @@ class ExampleTable(Callback):
                 example.answer,
                 result.answer,
                 result.confidence,  # uncalibrated, as calibration comes after training
-                _pictures(datamodule.dataset, example, result),
+                _pictures(datamodule, example, result),
             ]
             for example, result in zip(examples, results, strict=True)
         ]
@@ -49,14 +47,14 @@ class ExampleTable(Callback):
                 logger.log_table("examples", columns=columns, data=rows, step=trainer.global_step)
 
 
-def _pictures(dataset: Dataset, example: Example, result: Result) -> list[Any] | None:
+def _pictures(datamodule: Any, example: Example, result: Result) -> list[Any] | None:
     """One picture per attention layer; none for a blind model, or for features without their images."""
     if len(result.attention) == 0 or (result.attention.ndim == 2 and result.boxes is None):
         return None
-    path = dataset.image_path(example.image)
+    path = datamodule.dataset.image_path(example.image)
     if not path.is_file():
         return None
-    image = open_image(path)
+    image = datamodule.networks.reading.open(path)
     image.thumbnail(PICTURE_SIZE)
     return [
         wandb.Image(overlay(image, weights, result.boxes), caption=f"layer {layer}")
