@@ -2,8 +2,11 @@ import functools
 import os
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from hydra._internal.hydra import Hydra
+from hydra.types import RunMode
 
 from tests import support
 
@@ -21,6 +24,23 @@ def cache_dir(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
     os.environ["VQA_CACHE_DIR"] = str(folder)
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def hydra_composes_once():
+    """Hydra composes a command's config a first time only to read `hydra.mode`, which few commands set.
+
+    That is a third of a tiny run's time.
+    """
+
+    def get_mode(self, config_name, overrides, compose=Hydra.get_mode):
+        if "hydra.mode=RUN" in overrides:
+            return RunMode.RUN
+        may_set_mode = re.search("experiment=|hydra.mode=", " ".join(overrides))
+        return compose(self, config_name, overrides) if may_set_mode else None
+
+    with mock.patch.object(Hydra, "get_mode", get_mode):
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -64,8 +84,11 @@ def trained(shapes, cache_dir, tmp_path_factory, request):
     Tests share it, so one that writes there takes `support.copied(run, tmp_path / "run")`.
     """
 
-    @functools.cache
     def trained(*overrides):
+        return train(*(override for override in overrides if override != "model=san"))  # the default
+
+    @functools.cache
+    def train(*overrides):
         reads_text = re.search("recall|ensemble|best|balanced|pretrained", " ".join(overrides))
         text = request.getfixturevalue("text_model") if reads_text else []
         folder = tmp_path_factory.mktemp("trained")

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from tests.support import evaluate, metrics, predictions, train
+from tests.support import evaluate, metrics, predictions
+from vqa.migrations.checkpoints import CHECKPOINT_FORMAT
 
 COMBINATIONS = [
     "model=san",
@@ -25,11 +26,13 @@ COMBINATIONS = [
 
 @pytest.mark.slow
 @pytest.mark.parametrize("choice", COMBINATIONS)
-def test_trains_and_its_checkpoint_scores_the_same(choice, shapes, tmp_path):
-    run = train(tmp_path / "run", *shapes, "batch_size=16", *choice.split())
+def test_trains_and_its_checkpoint_scores_the_same(choice, trained, tmp_path):
+    run = trained(*choice.split())
     assert metrics(run)["val"]["questions"] == 21
     assert "val/accuracy" in (run / "log" / "metrics.csv").read_text(encoding="utf-8")
-    assert torch.load(run / "checkpoints" / "last.ckpt", weights_only=True)["vqa"]["format"] == 3
+    assert (
+        torch.load(run / "checkpoints" / "last.ckpt", weights_only=True)["vqa"]["format"] == CHECKPOINT_FORMAT
+    )
 
     # Another batch size gives every question other batch mates and other padding.
     again = evaluate(tmp_path / "again", f"checkpoint={run}/checkpoints/best.ckpt", "batch_size=1")

@@ -93,11 +93,17 @@ def test_a_second_run_moves_the_first_aside_whole_and_can_start_from_it(shapes, 
     assert best(copy).read_bytes() != first["checkpoints/best.ckpt"]
 
 
-def test_a_second_run_that_fails_loses_nothing(shapes, finished, copy):
+def test_a_second_run_that_fails_loses_nothing(shapes, finished, copy, capsys):
     with pytest.raises(SystemExit):
         train(copy, *shapes, *DIVERGING)
+    assert "Lower optim.lr" in capsys.readouterr().err
     assert contents(copy / "earlier-1") == contents(finished)
     assert not (copy / "metrics.json").exists()
+
+
+def test_the_papers_backbone_is_said_to_be_the_less_accurate(shapes, tmp_path):
+    folder = train(tmp_path, *shapes, "backbone=vgg16", "backbone.layer=null")
+    assert "backbone=resnet50" in (folder / "train.log").read_text(encoding="utf-8").splitlines()[0]
 
 
 def test_an_evaluation_never_mixes_with_a_run_or_an_earlier_evaluation(finished, copy):

@@ -62,9 +62,3 @@ def test_evaluation(overrides, reason, tmp_path, capsys):
     with pytest.raises(SystemExit):
         evaluate(tmp_path, *overrides.split())
     assert reason in capsys.readouterr().err
-
-
-def test_a_diverged_run_says_so(shapes, tmp_path, capsys):
-    with pytest.raises(SystemExit):
-        train(tmp_path, *shapes, "optim.lr=1e38", "optim.clip=null", "batch_size=8")
-    assert "Lower optim.lr" in capsys.readouterr().err

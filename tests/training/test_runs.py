@@ -97,8 +97,8 @@ def test_a_skipped_pictures_questions_count_as_wrong(shapes, tmp_path):
 
 
 @pytest.mark.slow
-def test_grids_on_the_device_and_loader_workers_change_nothing(shapes, tmp_path):
-    plain = train(tmp_path / "plain", *shapes, "batch_size=16")
+def test_grids_on_the_device_and_loader_workers_change_nothing(shapes, trained, tmp_path):
+    plain = trained()
     other = train(tmp_path / "other", *shapes, "batch_size=16", "grids_on_device=true", "workers=1")
     assert predictions(plain) == predictions(other)
     page = evaluate(
@@ -108,8 +108,8 @@ def test_grids_on_the_device_and_loader_workers_change_nothing(shapes, tmp_path)
 
 
 @pytest.mark.slow
-def test_init_from_matches_words_and_answers_by_text(shapes, tmp_path):
-    first = train(tmp_path / "first", *shapes)
+def test_init_from_matches_words_and_answers_by_text(shapes, trained, tmp_path):
+    first = trained()
     rows = [("train0.png", "aardvark colour box", answer, "train") for answer in ("zebra", "zebra", "RED")]
     data = table(tmp_path / "q.csv", [*rows, ("val0.png", "box", "red", "val")])
     second = train(
