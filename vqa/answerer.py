@@ -13,8 +13,9 @@ from PIL.Image import Image
 
 from vqa.batching.batch import Batch
 from vqa.batching.collation import Collator
-from vqa.batching.inputs import Picture, open_inputs
+from vqa.batching.inputs import open_inputs
 from vqa.batching.parsed import NONE, parse
+from vqa.batching.picture import Picture
 from vqa.batching.sampler import RankSlice
 from vqa.batching.vocabulary import Vocabulary
 from vqa.checkpoint import ModelConfig, damage_reported, write_checkpoint
@@ -108,7 +109,7 @@ class Answerer:
         picture = self._open(image)
         examples = [Example(i, picture.digest, text, choices=offered[i]) for i, text in enumerate(questions)]
         results = []
-        for batch in self._batches(picture, examples):
+        for batch in self.batches(picture, examples):
             results += self._model.explain(batch, top, risk=risk)
         return results[0] if isinstance(question, str) else results
 
@@ -129,6 +130,14 @@ class Answerer:
     def lessons(self) -> list[Lesson]:
         """The taught examples, the oldest first."""
         return self._model.retrieval.lessons if self._model.retrieval else []
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    @property
+    def networks(self) -> FrozenNetworks:
+        return self._networks
 
     @property
     def config(self) -> ModelConfig:
@@ -238,10 +247,10 @@ class Answerer:
             taught = [
                 Example(i, picture.digest, text, answers[i].strip()) for i, text in enumerate(questions)
             ]
-            for batch in self._batches(picture, taught):
+            for batch in self.batches(picture, taught):
                 yield self._model.with_grids(batch), name
 
-    def _batches(self, picture: Picture, examples: Sequence[Example]) -> Iterator[Batch]:
+    def batches(self, picture: Picture, examples: Sequence[Example]) -> Iterator[Batch]:
         if not all(isinstance(example.question, str) and tokenize(example.question) for example in examples):
             raise VQAError("The question is empty: it needs at least one word.")
         vocabulary = self._model.vocabulary

@@ -1,10 +1,13 @@
 """What a model says about one question."""
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+
+TIE = 2e-4  # relative; candidates that are this close may agree in their first five digits
 
 
 @dataclass(frozen=True)
@@ -82,3 +85,26 @@ class Answer:
 
     def ranked(self, task: str) -> list[tuple[str, float]]:
         return self.choices if task == "multiple_choice" else self.top
+
+
+def rank_choices(
+    questions: list[str], candidates: list[list[str]], probabilities: np.ndarray, top: int
+) -> list[list[tuple[str, float]]]:
+    """Each question's `top` candidates, best first. A tie goes by a hash of the text, never by position."""
+    cutoff = np.sort(probabilities, -1)[:, -top:][:, :1]
+    contends = ~(probabilities < cutoff * (1 - TIE))  # usually just `top` of them, so little is hashed
+    rankings: list[list[tuple[str, float]]] = [[] for _ in questions]
+    for (row, column), probability in zip(
+        np.argwhere(contends).tolist(), probabilities[contends].tolist(), strict=True
+    ):
+        if column < len(candidates[row]):
+            rankings[row].append((candidates[row][column], probability))
+    for question, ranking in zip(questions, rankings, strict=True):
+        if len(ranking) > 1:
+            ranking.sort(key=lambda choice, question=question: _choice_order(question, *choice))  # type: ignore[misc]
+    return [ranking[:top] for ranking in rankings]
+
+
+def _choice_order(question: str, candidate: str, probability: float) -> tuple[float, bytes]:
+    # Five digits: a sum's last bits may differ between two candidates that are equally likely.
+    return -float(f"{probability:.4e}"), hashlib.blake2b(f"{question}\n{candidate}".encode()).digest()

@@ -11,9 +11,9 @@ from PIL import Image
 from tests.support import evaluate, metrics, predictions, train
 from vqa import Answerer, VQAError
 from vqa.cli import ask
-from vqa.confidence.assessor import NEW_FORM, TAUGHT_SINCE
 from vqa.confidence.calibration import Calibration
 from vqa.confidence.novelty import NEW_PICTURE, NEW_QUESTION
+from vqa.confidence.verdict import NEW_FORM, TAUGHT_SINCE
 from vqa.models.base import Model
 from vqa.result import Answer
 

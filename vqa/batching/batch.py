@@ -1,6 +1,5 @@
 """One step's questions, with what the model asked for about them. Shapes are named in vqa/nn/parts.py."""
 
-import hashlib
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, is_dataclass
@@ -44,11 +43,6 @@ class Batch:
 
     def pin_memory(self) -> "Batch":
         return _map_tensors(self, lambda tensor: tensor.pin_memory())
-
-
-def hash_to_id(text: str) -> int:
-    """A number that fits an int64 and is never negative."""
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
 
 
 def _map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from vqa.batching.batch import Batch, Choices, hash_to_id
+from vqa.batching.batch import Batch, Choices
 from vqa.batching.inputs import Input
 from vqa.batching.parsed import NONE, ParsedSplit
+from vqa.batching.picture import hash_to_id
 from vqa.batching.sampler import RankSlice
 from vqa.batching.vocabulary import Vocabulary
 from vqa.metrics.answers import answer_key

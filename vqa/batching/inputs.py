@@ -3,7 +3,6 @@
 Training, evaluation, extraction and `Answerer` only loop over the inputs that a model declares.
 """
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -15,8 +14,8 @@ import torch
 from PIL.Image import Image, Resampling
 from torch import Tensor
 
-from vqa.batching.batch import hash_to_id
 from vqa.batching.parsed import NONE, ParsedSplit
+from vqa.batching.picture import Picture, hash_to_id
 from vqa.batching.ragged import Ragged
 from vqa.batching.sampler import positions_in_groups
 from vqa.data.dataset import Dataset
@@ -78,19 +77,6 @@ class InputData:
             except VQAError as error:
                 if not self.skip_bad_images:
                     raise VQAError(f"{error} Mend it, or pass skip_bad_images=true.") from None
-
-
-class Picture:
-    """The image that is being asked about. Inputs keep what they compute from it in `computed`."""
-
-    def __init__(self, image: Image) -> None:
-        self.image = image
-        self.digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
-        self.computed: dict[str, Any] = {}
-
-    @property
-    def id(self) -> int:
-        return hash_to_id(self.digest)
 
 
 class Input:

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from vqa.batching.ragged import Ragged
+from vqa.batching.vocabulary import NONE
 from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
 from vqa.digests import read_or_recall, sha256_of_file
@@ -26,7 +27,6 @@ from vqa.files import replacing
 from vqa.metrics.answers import answer_key
 from vqa.text import READING, tokenize
 
-NONE = -1
 VERSION = 3  # raise it whenever a built-in reader or `parse` would give another result
 _EXAMPLE_FIELDS = [field.name for field in fields(Example)]
 

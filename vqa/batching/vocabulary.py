@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vqa.batching.parsed import NONE, ParsedSplit
 from vqa.errors import VQAError
 from vqa.metrics.answers import RULES, answer_key
 from vqa.text import READING, tokenize
 
+if TYPE_CHECKING:  # exports carry this file, and not that one
+    from vqa.batching.parsed import ParsedSplit
+
+NONE = -1
 RESERVED = ["<pad>", "<unknown>"]
 UNKNOWN = 1
 
@@ -47,7 +51,7 @@ class Vocabulary:
         )
 
     @classmethod
-    def of(cls, train: ParsedSplit, top: int | None, scoring: str) -> "Vocabulary":
+    def of(cls, train: "ParsedSplit", top: int | None, scoring: str) -> "Vocabulary":
         counts = np.bincount(train.label[train.label != NONE], minlength=len(train.answers))
         ranked = sorted(np.flatnonzero(counts), key=lambda i: (-counts[i], train.answers[i]))
         if not ranked:

@@ -15,9 +15,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit, logit
-
-from vqa.evaluation.reliability import error_bound, errors_above
 
 EDGE = 1e-6  # float32 probabilities nearer than this to 0 or 1 are mostly rounding
 PRIOR_MEAN = np.array([1.0, 0.0])  # its variance is 1
@@ -42,19 +39,21 @@ class Calibration:
     @classmethod
     def fit(cls, probabilities: np.ndarray, scores: np.ndarray) -> "Calibration":
         """From each validation answer's probability and its score, both from 0 to 1."""
+        from vqa.evaluation.reliability import error_bound, errors_above  # an export has no SciPy
+
         log_odds = _log_odds(probabilities)
         scale, shift = _logistic_regression(log_odds, scores).tolist()
         levels, answered, errors = errors_above(log_odds, scores)
-        _, _, expected_errors = errors_above(log_odds, expit(log_odds))
+        _, _, expected_errors = errors_above(log_odds, _sigmoid(log_odds))
         tested = np.unique(np.linspace(0, len(levels) - 1, MOST_THRESHOLDS).round().astype(int))
         # The first test must not depend on the scores. It is where the model itself expects the lowest bound.
         tested = tested[error_bound(expected_errors[tested], answered[tested], CERTAINTY).argmin() :]
         bounds = np.maximum.accumulate(error_bound(errors[tested], answered[tested], CERTAINTY))
-        confidences = expit(scale * levels[tested] + shift)
+        confidences = _sigmoid(scale * levels[tested] + shift)
         return cls(scale, shift, list(zip(confidences.tolist(), bounds.tolist(), strict=True))[::-1])
 
     def confidence(self, probability: float) -> float:
-        return float(expit(self.scale * _log_odds(probability) + self.shift))
+        return float(_sigmoid(self.scale * _log_odds(probability) + self.shift))
 
     def threshold(self, risk: float) -> float:
         """The lowest whose error stays under `risk`; infinite if validation shows none that does."""
@@ -65,7 +64,12 @@ class Calibration:
 
 
 def _log_odds(probabilities: ArrayLike) -> np.ndarray:
-    return logit(np.clip(probabilities, EDGE, 1 - EDGE))
+    clipped = np.clip(probabilities, EDGE, 1 - EDGE)
+    return np.log(clipped) - np.log1p(-clipped)
+
+
+def _sigmoid(log_odds: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -log_odds))
 
 
 def _logistic_regression(log_odds: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -78,7 +82,7 @@ def _logistic_regression(log_odds: np.ndarray, scores: np.ndarray) -> np.ndarray
         logits = features @ weights
         away = weights - PRIOR_MEAN
         loss = (np.logaddexp(0, logits) - scores * logits).sum() + away @ away / 2
-        return loss, features.T @ (expit(logits) - scores) + away
+        return loss, features.T @ (_sigmoid(logits) - scores) + away
 
     bounds = [(LEAST_SCALE, None), (None, None)]
     return minimize(loss_and_gradient, PRIOR_MEAN, jac=True, bounds=bounds, tol=1e-12).x

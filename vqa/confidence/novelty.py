@@ -7,6 +7,7 @@ Each limit comes from training itself, with every picture and its questions meas
 """
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import torch.nn.functional as F
@@ -46,12 +47,17 @@ class NoveltyDetector:
 
     def warnings(self, questions: Questions, pictures: Tensor | None) -> list[list[str]]:
         """For each question of a batch. `pictures` [Q, D] are the model's `picture_vectors`."""
-        unknown = (questions.tokens == UNKNOWN).sum(1).cpu().numpy()
-        is_new = {NEW_QUESTION: unknown / questions.mask.sum(1).cpu().numpy() > self.question_limit}
+        flags = {sentence: flag.tolist() for sentence, flag in self.flags(questions, pictures).items()}
+        return [list(compress(flags, row)) for row in zip(*flags.values(), strict=True)]
+
+    def flags(self, questions: Questions, pictures: Tensor | None) -> dict[str, Tensor]:
+        """For each warning, [Q]: whether it applies."""
+        shares = (questions.tokens == UNKNOWN).sum(1).cpu().double() / questions.mask.sum(1).cpu()
+        flags = {NEW_QUESTION: shares > shares.new_tensor(self.question_limit)}  # the limit is float64
         if self.pictures is not None and pictures is not None:
             cosines = F.normalize(pictures.float().cpu(), dim=-1) @ self.pictures.float().T
-            is_new[NEW_PICTURE] = 1 - cosines.amax(1).numpy() > self.picture_limit
-        return [[sentence for sentence in is_new if is_new[sentence][row]] for row in range(len(unknown))]
+            flags[NEW_PICTURE] = 1 - cosines.amax(1) > self.picture_limit
+        return flags
 
 
 def _shares_of_lone_words(train: ParsedSplit) -> np.ndarray:

@@ -11,12 +11,12 @@ import torch
 from vqa.digests import digest_value
 from vqa.errors import VQAError
 from vqa.features import specs
+from vqa.features.pieces import CAPTION, caption_subject
 from vqa.features.precision import FLOAT32, arithmetic
 from vqa.features.text_model import LOADING_ERRORS, cached_array, load_text_network, loading_failure
 from vqa.files import replacing
 from vqa.progress import progress
 
-CAPTION = "a photo of a {}."
 # SigLIP was trained on captions padded to this length. It attends to the padding and reads the last position,
 # so a shorter caption gives another vector.
 LENGTH = 64
@@ -33,10 +33,6 @@ def has_text_tower(description: Mapping[str, Any] | None) -> bool:
     )
 
 
-def _subject(answer: str) -> str:
-    return answer.replace("_", " ").rstrip(".").lower()
-
-
 class TextTower:
     """Built from `Backbone.describe()`. Loads on first use, and runs on `device`, which may be set later."""
 
@@ -47,13 +43,13 @@ class TextTower:
 
     def vectors(self, answers: Sequence[str]) -> np.ndarray:
         """[answers, channels], of unit length."""
-        found = dict(self._embedded(list(dict.fromkeys(map(_subject, answers)))))
-        return np.stack([found[_subject(answer)] for answer in answers])
+        found = dict(self._embedded(list(dict.fromkeys(map(caption_subject, answers)))))
+        return np.stack([found[caption_subject(answer)] for answer in answers])
 
     def _embedded(self, subjects: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
         with progress(None, "Embedding answers and words", "captions", len(subjects)) as done:
             for start in range(0, len(subjects), CHUNK):
-                tokenizer, model = self._loaded
+                tokenizer, model = self.loaded
                 chunk = subjects[start : start + CHUNK]
                 captions = [CAPTION.format(subject) for subject in chunk]
                 tokens = tokenizer(captions, padding="max_length", max_length=LENGTH, truncation=True)
@@ -70,18 +66,20 @@ class TextTower:
     def _each_cached(self, answers: Sequence[str], cache_dir: Path) -> np.ndarray:
         """Saves each caption at once: it costs a third of an image, and other splits and folds share most."""
         folder = cache_dir / "text" / "captions"
-        paths = {text: folder / f"{digest_value(self._key([text]))}.npy" for text in map(_subject, answers)}
+        paths = {
+            text: folder / f"{digest_value(self._key([text]))}.npy" for text in map(caption_subject, answers)
+        }
         for subject, vector in self._embedded([text for text, path in paths.items() if not path.exists()]):
             with replacing(paths[subject]) as temporary, temporary.open("wb") as file:
                 np.save(file, vector)
-        return np.stack([np.load(paths[_subject(answer)]) for answer in answers])
+        return np.stack([np.load(paths[caption_subject(answer)]) for answer in answers])
 
     def _key(self, answers: Sequence[str]) -> list[Any]:
         key = [self.backbone["digest"], CAPTION, list(answers)]
         return key if self.precision == FLOAT32 else [*key, self.precision]
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
+    def loaded(self) -> tuple[Any, Any]:
         from transformers import SiglipTextModel
 
         folder = specs.described_weights(self.backbone).parent

@@ -105,7 +105,7 @@ class FrozenNetworks:
         return model
 
     @cached_property
-    def _text_tower(self) -> TextTower:
+    def text_tower(self) -> TextTower:
         assert self.backbone is not None
         return TextTower(self.backbone.describe(), self.device)
 
@@ -115,13 +115,13 @@ class FrozenNetworks:
 
     def embed_captions(self, answers: Sequence[str]) -> np.ndarray:
         """[answers, channels] from the backbone's text tower."""
-        return self._embed(self._text_tower, answers)
+        return self._embed(self.text_tower, answers)
 
     def unload(self) -> None:
         """Frees the weights. Training reads only what they have put in the cache."""
         self.backbone = copy.copy(self.backbone)  # a copy leaves the loaded network behind
         vars(self).pop("text_model", None)
-        vars(self).pop("_text_tower", None)
+        vars(self).pop("text_tower", None)
 
     def _embed(self, network: TextModel | TextTower, texts: Sequence[str]) -> np.ndarray:
         if self.cache_dir is None:

@@ -3,11 +3,9 @@
 import contextlib
 import hashlib
 import json
-from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +18,7 @@ from vqa.digests import read_note, write_note
 from vqa.errors import VQAError
 from vqa.features import hub
 from vqa.features.networks import quiet_transformers
+from vqa.features.pieces import answer_words, piece_owners, tokenizer_input
 from vqa.features.precision import arithmetic
 from vqa.files import replacing
 from vqa.progress import progress
@@ -66,9 +65,7 @@ class TextModel:
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
         """[texts, width], of unit length. `Two.` and `two`, or `coffee_table` and `coffee table`, agree."""
-        words = [
-            tokenize(text[:200].replace("_", " "), self.reading) or [text[:200] or "?"] for text in texts
-        ]
+        words = [answer_words(text, self.reading) for text in texts]
         vectors = []
         for start in progress(range(0, len(words), CHUNK), "Embedding texts", "batches"):
             states, mask, _ = self._forward(words[start : start + CHUNK])
@@ -84,7 +81,7 @@ class TextModel:
                 question = tuple(tokenize(text, self.reading) or ["?"])
                 starts[question].append(rows)
                 rows += len(question)
-            shape = (rows, self._loaded[1].config.hidden_size)
+            shape = (rows, self.loaded[1].config.hidden_size)
             states = np.lib.format.open_memmap(path, "w+", np.float16, shape)
             questions = sorted(starts, key=len)  # so that a chunk has little padding
             found = zip(questions, self._word_states(questions), strict=True)
@@ -115,30 +112,22 @@ class TextModel:
     @torch.no_grad()
     def _forward(self, questions: Sequence[Sequence[str]]) -> tuple[Tensor, Tensor, list[list[int]]]:
         """The states [questions, pieces, width], their mask, and each piece's word, or -1 if it has none."""
-        tokenizer, model, _ = self._loaded
-        # Reading 1 gives the words one by one, so that byte-level BPE sees no spaces between them.
-        is_split = self.reading == 1
-        texts = [list(words) if is_split else " ".join(words) for words in questions]
+        tokenizer, model, _ = self.loaded
+        texts = [tokenizer_input(words, self.reading) for words in questions]
         inputs = tokenizer(
-            texts, is_split_into_words=is_split, padding=True, truncation=True, return_tensors="pt"
+            texts, is_split_into_words=self.reading == 1, padding=True, truncation=True, return_tensors="pt"
         )
-        owners = []
-        for words, pieces in zip(questions, inputs.encodings, strict=True):
-            ends = list(accumulate(len(word) + 1 for word in words))  # each with the space that follows it
-            found = pieces.word_ids if is_split else [bisect(ends, end) for _, end in pieces.offsets]
-            owners.append(
-                [-1 if known is None else word for word, known in zip(found, pieces.word_ids, strict=True)]
-            )
+        owners = [piece_owners(*pair, self.reading) for pair in zip(questions, inputs.encodings, strict=True)]
         with arithmetic(torch.device(self.device)):
             states = model.to(self.device)(**inputs.to(self.device)).last_hidden_state
         return states, inputs["attention_mask"], owners
 
     def _description(self, name: str) -> dict[str, Any]:
-        _, model, digest = self._loaded
+        _, model, digest = self.loaded
         return {"name": name, "digest": digest, "width": model.config.hidden_size}
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any, str]:
+    def loaded(self) -> tuple[Any, Any, str]:
         from transformers import AutoModel
 
         repository = None if Path(self.name).exists() else self.name

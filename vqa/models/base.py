@@ -14,10 +14,11 @@ import torch
 from pytorch_lightning.callbacks import StochasticWeightAveraging
 from torch import Tensor, nn
 
-from vqa.batching.batch import Batch, hash_to_id
+from vqa.batching.batch import Batch
 from vqa.batching.collation import Collator
 from vqa.batching.inputs import Input, TailInput
 from vqa.batching.parsed import NONE
+from vqa.batching.picture import hash_to_id
 from vqa.checkpoint import ModelConfig, Parts, write_checkpoint
 from vqa.confidence.assessor import Assessor
 from vqa.datamodules.base import BaseDataModule, LoaderConfig

@@ -1,6 +1,5 @@
 """A model that chooses from a table of answers. Shapes are named in vqa/nn/parts.py."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -18,9 +17,7 @@ from vqa.models.base import Model
 from vqa.models.exemplar import ExemplarMemory, Votes
 from vqa.models.retrieval import Retrieval
 from vqa.nn.parts import Attention, Encoder, Memory, ModelOutput, Network, Questions
-from vqa.result import Answer
-
-TIE = 2e-4  # relative; candidates that are this close may agree in their first five digits
+from vqa.result import Answer, rank_choices
 
 
 @dataclass
@@ -194,26 +191,3 @@ class Classifier(Model):
 def at_choices(values: Tensor, choices: Choices) -> Tensor:
     """[Q, answer table] -> [Q, candidates], with 0 for a candidate that is not in the table."""
     return values.gather(1, choices.answers.clamp(min=0)) * (choices.answers >= 0)
-
-
-def rank_choices(
-    questions: list[str], candidates: list[list[str]], probabilities: np.ndarray, top: int
-) -> list[list[tuple[str, float]]]:
-    """Each question's `top` candidates, best first. A tie goes by a hash of the text, never by position."""
-    cutoff = np.sort(probabilities, -1)[:, -top:][:, :1]
-    contends = ~(probabilities < cutoff * (1 - TIE))  # usually just `top` of them, so little is hashed
-    rankings: list[list[tuple[str, float]]] = [[] for _ in questions]
-    for (row, column), probability in zip(
-        np.argwhere(contends).tolist(), probabilities[contends].tolist(), strict=True
-    ):
-        if column < len(candidates[row]):
-            rankings[row].append((candidates[row][column], probability))
-    for question, ranking in zip(questions, rankings, strict=True):
-        if len(ranking) > 1:
-            ranking.sort(key=lambda choice, question=question: _choice_order(question, *choice))  # type: ignore[misc]
-    return [ranking[:top] for ranking in rankings]
-
-
-def _choice_order(question: str, candidate: str, probability: float) -> tuple[float, bytes]:
-    # Five digits: a sum's last bits may differ between two candidates that are equally likely.
-    return -float(f"{probability:.4e}"), hashlib.blake2b(f"{question}\n{candidate}".encode()).digest()

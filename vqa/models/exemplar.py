@@ -186,7 +186,7 @@ class ExemplarMemory(Memory):
         return mixed.scatter_add(1, self.answers[neighbours], self.weight * shares.to(mixed.dtype))
 
     def _taught_strengths(self, cosines: Tensor, nearest_trained: Tensor, image_ids: Tensor) -> Tensor:
-        ratio = (1 - nearest_trained).clamp(ROUNDING, 2) / (1 - cosines).clamp(min=ROUNDING)
+        ratio = (1 - nearest_trained).clamp(ROUNDING, 2.0) / (1 - cosines).clamp(min=ROUNDING)
         strengths = (self.taught_weight * ratio**self.taught_sharpness).clamp(max=1e3)
         is_exact = (cosines > 1 - ROUNDING) & (image_ids[:, None] == self.image_ids[self.trained :])
         return torch.where(is_exact, EXACT_MATCH_WEIGHT, strengths)

@@ -423,11 +423,10 @@ class Recall(Classifier):
 
     def choice_scores(self, batch: Batch, choices: Choices, found: Probabilities) -> Tensor:
         logits = self.network.choice_logits(found.output, batch.inputs["answer_embeddings"], choices.mask)
-        if self.network.trained_on_choices:
-            # By text alone: in training the true candidate is always in the table, which would give it away.
-            scores = logits.softmax(-1)
-            return scores if found.votes is None else scores + at_choices(found.votes.taught, choices)
         as_answers = at_choices(found.answers, choices)
         log_total = found.output.logits[:, : self.vocabulary.classes].logsumexp(-1, keepdim=True)
         by_text = (logits - log_total).clamp(max=0).exp()
-        return torch.where(as_answers > 0, as_answers, by_text)
+        scores = torch.where(as_answers > 0, as_answers, by_text)
+        # In training on choices the true candidate is always in the table, which would give it away.
+        text_alone = logits.softmax(-1) + (at_choices(found.votes.taught, choices) if found.votes else 0)
+        return torch.where(self.network.trained_on_choices, text_alone, scores)

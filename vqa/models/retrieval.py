@@ -103,14 +103,23 @@ class Retrieval:
                 answer.evidence = self._evidence(votes.neighbours[row], votes.similarities[row])
         if not len(self.store.taught_answers):
             return
+        shares, untaught = self.teaching(batch, found)
+        for answer, share in zip(answers, shares.tolist(), strict=True):
+            answer.taught_share = share
+        for task, probabilities in untaught.items():
+            for answer, probability in zip(answers, probabilities.tolist(), strict=True):
+                if probability >= 0:
+                    answer.untaught_probabilities[task] = probability
 
+    def teaching(self, batch: Batch, found: "Probabilities") -> tuple[Tensor, dict[str, Tensor]]:
+        """[Q] each of `Answer.taught_share` and `untaught_probabilities`, with -1 where that has none."""
+        votes = found.votes
+        assert votes is not None
         # Teaching's share is the taught examples' votes, and all of an answer that training never saw.
         total = 1 + votes.taught.sum(1, keepdim=True)
         is_trained = total.new_tensor(self.model.vocabulary.counts) > 0
         shares = torch.where(is_trained, votes.taught / total, found.answers).sum(1).clamp(max=1 - 1e-6)
         shares = torch.where(total[:, 0] >= EXACT_MATCH_WEIGHT, 1.0, shares)
-        for answer, share in zip(answers, shares.tolist(), strict=True):
-            answer.taught_share = share
 
         # The classifier's probabilities and the vote as they were before anything was taught.
         classes = self.model.softmax(found.output.logits)
@@ -119,11 +128,12 @@ class Retrieval:
         assert earlier is not None
         untaught = replace(found, answers=F.normalize(earlier.untaught, p=1), votes=None)
         untaught = self.model.with_choices(batch, untaught)
+        probabilities = {}
         for task, field in (("open_ended", "answers"), ("multiple_choice", "choices")):
             if (now := getattr(found, field)) is not None:
                 before, best = getattr(untaught, field).max(1)
-                for row in (best == now.argmax(1)).nonzero()[:, 0].tolist():
-                    answers[row].untaught_probabilities[task] = float(before[row])
+                probabilities[task] = torch.where(best == now.argmax(1), before, -1)
+        return shares, probabilities
 
     def _evidence(self, neighbours: Tensor, similarities: Tensor) -> list[Evidence]:
         places = neighbours[similarities.isfinite()]

@@ -26,8 +26,7 @@ from vqa.errors import VQAError
 from vqa.features.language_model import Text
 from vqa.features.vlm import SMOLVLM, VLMBackbone
 from vqa.models.base import Model
-from vqa.models.classifier import rank_choices
-from vqa.result import Answer
+from vqa.result import Answer, rank_choices
 
 QUESTION = "{question}"
 

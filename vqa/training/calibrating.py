@@ -11,9 +11,10 @@ import torch
 from pytorch_lightning import Callback, Trainer
 
 from vqa.batching.vocabulary import Vocabulary
-from vqa.confidence.assessor import Assessor, probability_to_calibrate
+from vqa.confidence.assessor import Assessor
 from vqa.confidence.calibration import Calibration
 from vqa.confidence.novelty import NoveltyDetector
+from vqa.confidence.verdict import probability_to_calibrate
 from vqa.data.dataset import TASKS, Task, scoring_of
 from vqa.datamodules.base import BaseDataModule
 from vqa.errors import VQAError
