@@ -44,7 +44,7 @@ class OutputFolder:
         """A sweep's job waits for a folder that is in use, and a single run is refused."""
         with ExitStack() as stack:
             logging.root.addHandler(self._log)
-            stack.callback(lambda: self._log.target and self._log.target.close())
+            stack.callback(lambda: self._log.target.close() if self._log.target else None)
             stack.callback(logging.root.removeHandler, self._log)
             if cluster.is_first_rank():
                 stack.enter_context(locked(self.path, wait=HydraConfig.get().mode == RunMode.MULTIRUN))

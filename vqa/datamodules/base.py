@@ -201,7 +201,7 @@ class BaseDataModule(LightningDataModule):
         networks.text_reading = stored.vocabulary.reading if stored else READING
         self.config = None
         self.splits = {}
-        self._taught_ids: list[int] = []
+        self._taught_ids = []
         paths = {key: self.settings.get(key) for key in getattr(self.dataset, "path_keys", ())}
         self.held_out = HeldOut(self.cache_dir, self.needs_pictures, paths)
         if stored:

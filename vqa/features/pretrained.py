@@ -155,7 +155,7 @@ class PretrainedBackbone(Backbone):
             commit = hub.commit_of(cached) if cached else None
         # Only a pinned digest shows that a cached copy is whole. Without one, the hub completes it first.
         offline_modes = (True, False) if self._description else (False,)
-        failures = []
+        failures: list[VQAError] = []
         for offline, version in product(offline_modes, dict.fromkeys([commit or revision, revision])):
             try:
                 folder = snapshot_download(

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 from vqa.digests import digest_value
@@ -63,7 +62,7 @@ def _without_paths(value: Any, key: str = "") -> Any:
     return _stand_in(value) if names_a_file else value
 
 
-def _lookup(config: Mapping[str, Any], key: str) -> Any:
-    return reduce(
-        lambda found, part: found.get(part) if isinstance(found, Mapping) else found, key.split("."), config
-    )
+def _lookup(found: Any, key: str) -> Any:
+    for part in key.split("."):
+        found = found.get(part) if isinstance(found, Mapping) else found
+    return found
