@@ -3,7 +3,6 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -47,10 +46,16 @@ class Result:
     calibrated: bool = False  # if not, `confidence` is the model's own probability
     abstained: bool = False  # under a `risk`: do not rely on `answer`
     warnings: list[str] = field(default_factory=list)  # sentences for the user
+    notes: list[str] = field(default_factory=list)  # on the choices; warnings too, unless validation had any
+
+    @property
+    def cautions(self) -> list[str]:
+        """The warnings and the notes, each once."""
+        return list(dict.fromkeys(self.warnings + self.notes))
 
 
-def as_json(question: str, result: Result, **further: Any) -> str:
-    fields = {"question": question, **asdict(result), **further}
+def as_json(question: str, result: Result) -> str:
+    fields = {"question": question, **asdict(result)}
     return json.dumps(fields, default=lambda array: array.tolist())
 
 
@@ -62,6 +67,7 @@ class Assessment:
     calibrated: bool = False
     abstained: bool = False
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -82,6 +88,8 @@ class Answer:
     evidence: list[Evidence] = field(default_factory=list)  # for any answer, nearest first
     # By task, the best answer's probability without the taught examples, if it is the best without them too.
     untaught_probabilities: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # `Vocabulary.remark_on_choices` sets these two
+    has_unlearned_choice: bool = False
 
     def ranked(self, task: str) -> list[tuple[str, float]]:
         return self.choices if task == "multiple_choice" else self.top

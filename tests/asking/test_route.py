@@ -19,10 +19,8 @@ import pytest
 
 from tests.asking.commands import output, refusal
 from tests.asking.serving import QUESTION, addresses, served, unfamiliar_picture
-from tests.support import best
 from vqa import Answerer
 from vqa.cli import ask, serve
-from vqa.reporting.serving.model import ServedModel
 from vqa.reporting.serving.uploads import MAX_UPLOAD_BYTES
 
 pytestmark = pytest.mark.slow
@@ -72,18 +70,8 @@ def test_the_route_gives_what_vqa_ask_prints(post, learner, pictures, capsys):
         as_json(f"data:image/png;base64,{base64.b64encode(image).decode()}", choices=choices, top=2),
     ):
         reply = post(**request).json()
-        assert reply.pop("notes")[0] == "The model never learned “バナナ” as an answer."
+        assert reply["notes"][0] == "The model never learned “バナナ” as an answer."
         assert reply == json.loads(printed)
-
-
-def test_a_choice_beyond_the_classes_is_remarked_on(trained, pictures):
-    answerer = Answerer.load(best(trained("answers=2")))
-    first, second, third = answerer.vocabulary.answers[:3]
-    notes = ServedModel(answerer, "", None, None).notes_on_choices
-    assert notes(pictures / "test0.png", QUESTION, [first.upper(), second.upper()]) == []
-    assert notes(pictures / "test0.png", QUESTION, [first, second, third]) == [
-        f"The model never learned “{third}” as an answer."
-    ]
 
 
 def test_several_questions_give_a_list_in_their_order(post):

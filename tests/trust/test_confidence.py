@@ -2,6 +2,7 @@
 
 import csv
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from vqa import Answerer, VQAError
 from vqa.cli import ask
 from vqa.confidence.calibration import Calibration
 from vqa.confidence.novelty import NEW_PICTURE, NEW_QUESTION
-from vqa.confidence.verdict import NEW_FORM, TAUGHT_SINCE
+from vqa.confidence.verdict import TAUGHT_SINCE
 from vqa.models.base import Model
 from vqa.result import Answer
 
@@ -170,11 +171,21 @@ def test_a_risk_may_be_a_numpy_number(best, pictures):
 
 def test_choices_that_validation_never_had(best, pictures):
     answerer = Answerer.load(best)
-    free = answerer.ask(pictures / "train0.png", COLOUR)
-    same = answerer.ask(pictures / "train0.png", COLOUR, [free.answer.upper(), "left"], risk=0.9)
-    assert (same.confidence, same.calibrated, same.abstained) == (free.confidence, True, False)
-    forced = answerer.ask(pictures / "train0.png", COLOUR, ["left", "plaid"], risk=0.9)
-    assert (forced.calibrated, forced.abstained, forced.warnings) == (False, True, [NEW_FORM])
+    ask_with = partial(answerer.ask, pictures / "train0.png", COLOUR, risk=0.9)
+    free = ask_with(top=100)
+    (own, first), (other, second) = free.top[:2]
+    same = ask_with([f"A {own.upper()}", other])
+    expected = answerer.model.assessor.calibrations["open_ended"].confidence(first / (first + second))
+    assert (same.answer, same.confidence) == (f"A {own.upper()}", pytest.approx(expected, abs=1e-4))
+    assert (same.calibrated, same.abstained, same.warnings) == (True, False, [])
+
+    forced = ask_with([answer for answer, _ in free.top[1:]])
+    assert (forced.answer, forced.calibrated, forced.abstained) == (other, True, True)
+    assert forced.warnings == [f"The choices leave out the model's own answer, “{own}”."]
+
+    unknown = ask_with([own, "plaid"])
+    assert (unknown.answer, unknown.calibrated, unknown.abstained) == (own, False, True)
+    assert unknown.warnings == unknown.notes == ["The model never learned “plaid” as an answer."]
 
 
 class Parrot(Model):
@@ -201,3 +212,6 @@ def test_any_model_is_calibrated_in_each_form_of_answer(pictures, tmp_path, monk
     chosen = answerer.ask(pictures / "train0.png", "Box 0?", ["red", "blue"], risk=0.1)
     assert free.confidence < 0.1 and free.abstained
     assert chosen.confidence > 0.9 and not chosen.abstained
+    assert (
+        chosen.notes == ["The choices leave out the model's own answer, “no idea”."] and not chosen.warnings
+    )

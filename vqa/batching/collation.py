@@ -45,7 +45,7 @@ class Collator:
         # From the split's own numbers to the vocabulary's. An index of NONE finds the appended NONE.
         self.word_ids = vocabulary.word_ids(split.words)
         self.answer_ids = np.append(vocabulary.answer_ids(split.answers), NONE)
-        self.candidate_ids = vocabulary.answer_ids(split.candidates)
+        self.candidate_ids = vocabulary.choice_ids(split.candidates)
         types = {kind: i for i, kind in enumerate(vocabulary.types)}
         self.type_ids = np.array([types.get(kind, NONE) for kind in split.types])
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vqa.errors import VQAError
-from vqa.metrics.answers import RULES, answer_key
+from vqa.metrics.answers import RULES, answer_key, meaning
+from vqa.result import Answer
 from vqa.text import READING, tokenize
 
 if TYPE_CHECKING:  # exports carry this file, and not that one
@@ -79,6 +80,11 @@ class Vocabulary:
         """By answer key."""
         return {answer_key(answer, self.scoring): i for i, answer in enumerate(self.answers)}
 
+    @cached_property
+    def _meaning_index(self) -> dict[str, int]:
+        """Of several answers with one meaning, the most frequent."""
+        return {meaning(answer): i for i, answer in reversed(list(enumerate(self.answers)))}
+
     @property
     def seen(self) -> dict[str, int]:
         return dict(zip(self.answers, self.counts, strict=True))
@@ -91,12 +97,35 @@ class Vocabulary:
         keys = (answer_key(answer, self.scoring) for answer in answers)
         return np.array([self.answer_index.get(key, NONE) for key in keys], dtype=np.int64)
 
+    def choice_ids(self, choices: Sequence[str]) -> np.ndarray:
+        """The answer that each choice is, or else the one that it means; NONE if there is neither."""
+        ids = self.answer_ids(choices)
+        for place in np.flatnonzero(ids == NONE):
+            ids[place] = self._meaning_index.get(meaning(choices[place]), NONE)
+        return ids
+
+    def remark_on_choices(
+        self, answer: Answer, choices: Sequence[str], has_memory: bool, writes_text: bool = False
+    ) -> None:
+        """Notes in `answer` why its best choice may be poor. An answer that is no class needs a memory."""
+        own = answer.top[0][0]
+        *ids, own_id = self.choice_ids([*choices, own]).tolist()
+        learned = range(len(self.answers) if has_memory else self.classes)
+        unlearned = [f"“{choice}”" for choice, i in zip(choices, ids, strict=True) if i not in learned]
+        if unlearned and not writes_text:
+            answer.has_unlearned_choice = True
+            answer.notes.append(f"The model never learned {', '.join(unlearned)} as an answer.")
+        if (own_id == NONE or own_id not in ids) and meaning(own) not in map(meaning, choices):
+            whose = "the taught" if (answer.taught_share or 0) > 0.5 else "the model's own"
+            answer.notes.append(f"The choices leave out {whose} answer, “{own}”.")
+
     def add_answer(self, answer: str) -> int:
         """The answer's id, which is a new one at the table's end if it had none."""
         position = self.answer_index.setdefault(answer_key(answer, self.scoring), len(self.answers))
         if position == len(self.answers):
             self.answers.append(answer)
             self.counts.append(0)
+            vars(self).pop("_meaning_index", None)
         return position
 
     def keep_answers(self, kept: np.ndarray) -> np.ndarray:
@@ -104,4 +133,5 @@ class Vocabulary:
         self.answers = list(compress(self.answers, kept))
         self.counts = list(compress(self.counts, kept))
         vars(self).pop("answer_index", None)
+        vars(self).pop("_meaning_index", None)
         return np.where(kept, kept.cumsum() - 1, NONE)

@@ -76,7 +76,7 @@ def _as_text(question: str, result: "Result") -> str:
     lines = [f"Question: {question}", f"Answer: {result.answer}"]
     lines += [f"  {probability:6.1%}  {answer}" for answer, probability in result.top]
     lines.append(f"Confidence: {result.confidence:.1%}{'' if result.calibrated else ' (uncalibrated)'}")
-    lines += [f"Warning: {sentence}" for sentence in result.warnings]
+    lines += [f"Warning: {sentence}" for sentence in result.cautions]
     if result.abstained:
         lines.append("Abstained: do not rely on this answer at the risk that you asked for.")
     if result.unknown_words:

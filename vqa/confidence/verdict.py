@@ -1,18 +1,18 @@
 """The verdict on one answer: its confidence, and whether to abstain. Exports carry this file."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import TYPE_CHECKING
 
 from vqa.confidence.calibration import Calibration
 from vqa.errors import VQAError
+from vqa.metrics.answers import meaning
 from vqa.result import Answer, Assessment
 
 if TYPE_CHECKING:
     from vqa.data.dataset import Task
 
 TAUGHT_SINCE = "Examples that were taught after calibration bear on this answer, so it is uncalibrated."
-NEW_FORM = "The model was calibrated without choices and would not give this answer, so it is uncalibrated."
 NEGLIGIBLE_TEACHING = 0.05  # of an answer's probability
 
 
@@ -36,25 +36,26 @@ class Judge:
     def assess(self, answer: Answer, use_choices: bool, risk: float | None = None) -> Assessment:
         task: Task = "multiple_choice" if use_choices and answer.choices else "open_ended"
         text, probability = answer.ranked(task)[0]
-        is_open_ended_answer = text.casefold() == answer.top[0][0].casefold()
-        if answer.taught_share == 1 and is_open_ended_answer:  # the user's own answer to this very question
-            return Assessment(probability)
-        warnings = answer.warnings
-        if not self.calibrations:
-            return Assessment(probability, warnings=warnings)
+        notes = answer.notes if task == "multiple_choice" else []
+        if answer.taught_share == 1 and meaning(text) == meaning(answer.top[0][0]):
+            return Assessment(probability, notes=notes)  # the user's own answer to this very question
+        # Where validation had choices, the calibration already allows for what the notes say.
+        is_fitted = task in self.calibrations
+        warnings = answer.warnings + ([] if is_fitted else notes)
+        uncalibrated = Assessment(probability, False, risk is not None, warnings, notes)
 
-        if task not in self.calibrations and is_open_ended_answer:
-            task = "open_ended"  # choices that hold the truth can only make the same answer likelier
-        if task not in self.calibrations:
-            return Assessment(probability, abstained=risk is not None, warnings=[*warnings, NEW_FORM])
+        # Among choices that are all answers, the probability is that of the open-ended model, given that
+        # the truth is one of them. So it takes the same calibration.
+        calibration = self.calibrations.get(task if is_fitted else "open_ended")
+        if calibration is None or (answer.has_unlearned_choice and not is_fitted):
+            return uncalibrated
         is_negligible = answer.taught_share is not None and answer.taught_share <= NEGLIGIBLE_TEACHING
         if self.taught_since and not (is_negligible or task in answer.untaught_probabilities):
-            return Assessment(probability, abstained=risk is not None, warnings=[*warnings, TAUGHT_SINCE])
+            return replace(uncalibrated, warnings=[*warnings, TAUGHT_SINCE])
 
-        calibration = self.calibrations[task]
         confidence = calibration.confidence(probability_to_calibrate(answer, task))
         abstained = risk is not None and (bool(warnings) or confidence < calibration.threshold(float(risk)))
-        return Assessment(confidence, True, abstained, warnings)
+        return Assessment(confidence, True, abstained, warnings, notes)
 
 
 def probability_to_calibrate(answer: Answer, task: "Task") -> float:

@@ -16,6 +16,13 @@ _TYPOGRAPHY = str.maketrans(
 _SENTENCE_END = ".!。！। "
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _TRAILING_ZEROS = re.compile(r"(?<![0-9.])([0-9]+)(?:\.0+|(\.[0-9]*[1-9])0+)(?![0-9.])")
+_ARTICLE = re.compile(r"^(?:a|an|the) (?=[^\W\d]{2})")
+_JOINT = re.compile(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])")  # between two letters
+_NUMBER_WORDS = (
+    "zero one two three four five six seven eight nine ten "
+    "eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty"
+)
+_SAME_WORDS = {word: str(n) for n, word in enumerate(_NUMBER_WORDS.split())} | {"true": "yes", "false": "no"}
 
 
 def _vqa(text: str) -> str:
@@ -70,3 +77,10 @@ SET_RULES = ("wups", "set", "phrase_set", "normalised_set")
 def answer_key(text: str, key: str) -> str:
     """Texts that are equal under the rule named `key` are one class to the classifier."""
     return RULES[key](text)
+
+
+@lru_cache(maxsize=2**17)
+def meaning(text: str) -> str:
+    """A looser key, by which a choice finds its answer: `Two` is `2`, and `a T-shirt` is `t_shirt`."""
+    words = _ARTICLE.sub("", _phrase(text)).split()
+    return _JOINT.sub("", " ".join(_SAME_WORDS.get(word, word) for word in words))

@@ -372,6 +372,10 @@ class Model(pl.LightningModule):
                 found = novelty.warnings(batch.questions, self.picture_vectors(batch))
                 for answer, warnings in zip(answers, found, strict=True):
                     answer.warnings += warnings
+        for answer, choices in zip(answers, batch.choices.texts if batch.choices else (), strict=False):
+            if answer.choices:
+                has_memory, writes_text = self.retrieval is not None, self.possible_answers is None
+                self.vocabulary.remark_on_choices(answer, choices, has_memory, writes_text)
         return answers
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,6 @@ from PIL import Image
 from vqa.answerer import Answerer
 from vqa.errors import VQAError
 from vqa.files import unused_name
-from vqa.metrics.answers import answer_key
 from vqa.reporting.figures import fit
 from vqa.reporting.serving.uploads import Query
 from vqa.result import Lesson, Result
@@ -37,34 +36,14 @@ class ServedModel:
         with self._turn(file):
             return fit(self.answerer.read_image(file, longest), longest)
 
-    def ask(self, file: Path, query: Query, with_evidence: bool) -> list[tuple[str, Result, list[str]]]:
-        """Each question with its result and the notes on its choices."""
+    def ask(self, file: Path, query: Query, with_evidence: bool) -> list[tuple[str, Result]]:
+        """Each question with its result."""
         questions = [query.question] if isinstance(query.question, str) else query.question
         risk = self.risk if query.risk is None else query.risk
         with self._turn(file):
             results = self.answerer.ask(file, questions, query.choices, query.top, risk)
-            notes = [self.notes_on_choices(file, question, query.choices) for question in questions]
         shown = results if with_evidence else [replace(result, evidence=[]) for result in results]
-        return list(zip(questions, shown, notes, strict=True))
-
-    def notes_on_choices(self, file: Path, question: str, choices: Sequence[str]) -> list[str]:
-        """Why the best of these choices may be a poor answer, whatever its probability."""
-        if not choices:
-            return []
-        own = self.answerer.ask(file, question)
-        vocabulary = self.answerer.vocabulary
-        ids = vocabulary.answer_ids(choices).tolist()
-        learned = range(len(self.known_answers))
-        unknown = [choice for choice, i in zip(choices, ids, strict=True) if i not in learned]
-        notes = []
-        if unknown and self.answerer.possible_answers is not None:
-            listed = ", ".join(f"“{choice}”" for choice in dict.fromkeys(unknown))
-            notes.append(f"The model never learned {listed} as an answer.")
-        offered = {answer_key(choice, vocabulary.scoring) for choice in choices}
-        if answer_key(own.answer, vocabulary.scoring) not in offered:
-            whose = "the taught" if any(stored.taught for stored in own.evidence) else "the model's own"
-            notes.append(f"The choices leave out {whose} answer, “{own.answer}”.")
-        return notes
+        return list(zip(questions, shown, strict=True))
 
     @property
     def known_answers(self) -> list[str]:

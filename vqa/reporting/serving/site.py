@@ -62,7 +62,7 @@ class Site:
 
     def _ask_for_json(self, request: Request, query: Query, file: Path) -> Response:
         answers = self.model.ask(file, query, self._may_read_data(request))
-        text = ", ".join(as_json(question, result, notes=notes) for question, result, notes in answers)
+        text = ", ".join(as_json(question, result) for question, result in answers)
         body = text if isinstance(query.question, str) else f"[{text}]"
         return Response(body, media_type="application/json")
 
@@ -105,9 +105,9 @@ class Site:
         return JSONResponse({"preview": _PARTS.preview(address, file.name), "answer": ""})
 
     def _ask(self, request: Request, query: Query, file: Path) -> Response:
-        question, result, notes = self.model.ask(file, query, self._may_read_data(request))[0]
+        question, result = self.model.ask(file, query, self._may_read_data(request))[0]
         images = attention_addresses(self.model.preview(file, _IMAGE_PIXELS), result)
-        answer = _PARTS.answer(question, result, self.model.risk, notes, images, heaviest_words(result))
+        answer = _PARTS.answer(question, result, self.model.risk, images, heaviest_words(result))
         return JSONResponse({"answer": answer})
 
     def _teach(self, request: Request, correction: Correction, file: Path) -> Response:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from vqa.data.tables.writing import without_formula
 from vqa.reporting.rendering import render
 from vqa.reporting.sweep.plots import build_plots
 from vqa.reporting.sweep.report import RARE, Accuracy, Line, Report
@@ -171,6 +172,4 @@ def _latex_text(text: str) -> str:
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return round(value, 4)
-    if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) and not re.fullmatch(r"-[\d.]+", value):
-        return "'" + value  # a spreadsheet would run it as a formula
-    return value
+    return without_formula(value) if isinstance(value, str) else value
