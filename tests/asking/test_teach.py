@@ -92,3 +92,10 @@ def test_what_cannot_be_taught_or_forgotten_is_refused(folder, plain, capsys):
     assert "'red'" in refusal(capsys, teach, "best.ckpt", "--forget", "red", "--out", "taught.ckpt")
     assert "FILE" in refusal(capsys, teach, "best.ckpt", "--out", "taught.ckpt")
     assert not (folder / "taught.ckpt").exists()
+
+
+def test_another_file_at_out_is_refused_before_the_model_is_opened(folder, capsys):
+    (folder / "notes.csv").write_text(TABLE, encoding="utf-8")
+    message = refusal(capsys, teach, "absent.ckpt", "lessons/table.csv", "--out", "notes.csv")
+    assert "notes.csv exists and is not a checkpoint" in message
+    assert (folder / "notes.csv").read_text(encoding="utf-8") == TABLE

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytorch_lightning as pl
 import torch
 import yaml
 
@@ -16,8 +17,9 @@ from vqa.checkpoint import ModelConfig
 from vqa.cli.entry import CONFIG_DIR
 from vqa.data.example import Example
 from vqa.features.cache.grids import GridBatch
-from vqa.models import Model
+from vqa.models import Model, Recall
 
+BACKBONE = {"name": "resnet18", "weights": "random", "size": 32, "layer": 2, "precision": "float32"}
 CHANNELS, TEXT_WIDTH = 6, 5
 SIZES = {"embedding": 4, "hidden": 6, "filters": [2, 3, 4], "attention": 5}
 EXAMPLES = [
@@ -28,6 +30,19 @@ EXAMPLES = [
     Example(4, "a", "how many", "3"),
     Example(5, "b", "what is by the door", "chair"),
 ]
+
+
+def trainer(**keys):
+    """A stock Trainer that prints and writes nothing."""
+    silent = dict.fromkeys(
+        ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
+    )
+    return pl.Trainer(accelerator="cpu", **silent | keys)
+
+
+def table_of(shapes):
+    """The keys of a `CustomDataModule`."""
+    return dict(override.removeprefix("data.").split("=") for override in shapes[1:])
 
 
 def settings(group, name, **changes):
@@ -105,7 +120,9 @@ def make(model, encoder, attention, memory, examples=EXAMPLES, ragged=False, **c
     torch.manual_seed(0)
     chosen = {"model": model, "encoder": encoder, "attention": attention, "memory": memory}
     parts = {
-        group: settings(group, name, **changes.get(f"{group}_keys", {})) for group, name in chosen.items()
+        group: settings(group, name, **changes.get(f"{group}_keys", {}))
+        for group, name in chosen.items()
+        if model != "guess" or group == "model"
     }
     split = parse(examples, "exact")
     vocabulary = Vocabulary.of(split, None, "exact")
@@ -125,7 +142,7 @@ def make(model, encoder, attention, memory, examples=EXAMPLES, ragged=False, **c
     declared = {item.name: inputs[item.name] for item in built.inputs(parts)}
     collator = Collator("train", split, vocabulary, declared, soft_targets=True)
     built.initialize(collator)
-    for member in getattr(built.network, "members", []):
+    for member in built.network.members if isinstance(built, Recall) else []:
         torch.nn.init.normal_(member.gates.weight, std=0.1)
 
     def batch(rows=None):

@@ -70,10 +70,7 @@ def _drop_word_grounding(contents: dict[str, Any]) -> None:
     state = contents["state_dict"]
     unused = [state.pop(key).ndim > 1 for key in list(state) if key.startswith("word_groundings.")]
     for optimizer in contents.get("optimizer_states", ()) if unused else ():
-        matrices, vectors = sorted(
-            (group for group in optimizer["param_groups"] if group["name"] == "answering"),
-            key=lambda group: group["params"][0],
-        )
+        vectors, matrices = (group for group in optimizer["param_groups"] if group["name"] == "answering")
         del matrices["params"][-unused.count(True) :]
         del vectors["params"][-unused.count(False) :]
 

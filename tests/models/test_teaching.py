@@ -5,20 +5,20 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.support import evaluate, predictions, table, train
+from tests.support import best, evaluate, predictions, table, train
 from vqa import Answerer, VQAError
 from vqa.cli import teach
-from vqa.models import exemplar
+from vqa.confidence.calibration import Calibration
+from vqa.models import Model, exemplar
 from vqa.models.exemplar import Examples, ExemplarMemory
 
 QUESTION = "What colour is the box?"
 NOISE = np.random.default_rng(0).integers(0, 256, (30, 40, 3), dtype=np.uint8)
 
 
-@pytest.fixture(scope="module", params=["model=san", pytest.param("model=recall", marks=pytest.mark.slow)])
-def checkpoint(request, shapes, tmp_path_factory):
-    run = train(tmp_path_factory.mktemp("run"), *shapes, request.param, "memory=exemplar", "batch_size=8")
-    return run / "checkpoints" / "best.ckpt"
+@pytest.fixture(scope="module", params=["model=memvqa", pytest.param("model=recall", marks=pytest.mark.slow)])
+def checkpoint(request, trained):
+    return best(trained(request.param, "memory=exemplar"))
 
 
 @pytest.fixture
@@ -129,9 +129,9 @@ def test_the_chunked_search_is_exact_and_never_finds_the_own_picture(monkeypatch
         torch.testing.assert_close(votes.probabilities[n], shares, atol=2e-3, rtol=0)
 
 
-def test_only_an_exemplar_memory_can_be_taught(shapes, tmp_path):
-    answerer = Answerer.load(train(tmp_path, *shapes, "model=memvqa") / "checkpoints" / "best.ckpt")
-    assert not answerer.can_learn
+def test_only_an_exemplar_memory_can_be_taught(trained):
+    answerer = Answerer.load(best(trained()))
+    assert not answerer.can_learn and answerer.lessons == []
     with pytest.raises(VQAError, match="memory=exemplar"):
         answerer.teach(NOISE, QUESTION, "grey")
 
@@ -145,3 +145,53 @@ def test_teaching_does_not_take_over_what_training_knows(checkpoint, pictures):
         purple[6:24, left : left + 16] = (150, 0, 200)
         answerer.teach(purple, QUESTION, "purple")
     assert [answerer.ask(picture, QUESTION).answer for picture in known] == before
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_an_answer_that_a_lesson_leaves_unchanged_is_given_as_before(checkpoint, pictures, is_new, tmp_path):
+    model = Model.load_from_checkpoint(checkpoint)
+    model.assessor.calibrations = {"open_ended": Calibration(1, 0, thresholds=[(0.5, 0.01)])}
+    model.assessor.novelty = None
+    model.config.parts["memory"] |= {
+        "taught_sharpness": 1e-6,
+        "taught_weight": 0.08,
+    }  # so it votes everywhere
+    model.save(tmp_path / "model.ckpt")
+    answerer = Answerer.load(tmp_path / "model.ckpt")
+    others = [pictures / f"val{number}.png" for number in range(7)]
+    before = [answerer.ask(picture, QUESTION, risk=0.5) for picture in others]
+    answerer.teach(pictures / "test0.png", QUESTION, "crimson" if is_new else before[0].answer)
+    after = [answerer.ask(picture, QUESTION, risk=0.5) for picture in others]
+
+    unchanged = [(old, new) for old, new in zip(before, after, strict=True) if old.answer == new.answer]
+    assert unchanged
+    for old, new in unchanged:
+        assert (new.calibrated, new.abstained, new.warnings) == (True, False, [])
+        assert new.confidence == pytest.approx(old.confidence, abs=1e-5)
+
+
+def test_lessons_are_listed_and_each_can_be_forgotten_alone(checkpoint, pictures, tmp_path):
+    answerer = Answerer.load(checkpoint)
+    namesake = tmp_path / "test0.png"
+    Image.fromarray(NOISE).save(namesake)
+    answerer.teach_many([(pictures / "test0.png", QUESTION, "teal"), (namesake, QUESTION, "grey")])
+    first, second = answerer.lessons
+    assert (first.image, first.question, first.answer) == (second.image, QUESTION, "teal")
+    assert answerer.forget(question=first.question, image=first.image_id) == 1
+    assert answerer.lessons == [second]
+
+
+def test_a_files_bytes_are_asked_about_and_taught_as_the_file(checkpoint, pictures):
+    answerer, path = Answerer.load(checkpoint), pictures / "test0.png"
+    assert answerer.read_image(path.read_bytes()).size == (48, 32)
+    answerer.teach(path.read_bytes(), QUESTION, "teal")
+    assert answerer.ask(path, QUESTION).answer == answerer.ask(path.read_bytes(), QUESTION).answer == "teal"
+
+
+def test_punctuation_is_no_answer_but_a_symbol_is(checkpoint):
+    answerer = Answerer.load(checkpoint)
+    for answer in ("?", " ... ", "\N{IDEOGRAPHIC FULL STOP}"):
+        with pytest.raises(VQAError, match="only punctuation"):
+            answerer.teach(NOISE, QUESTION, answer)
+    answerer.teach(NOISE, QUESTION, "+")
+    assert [lesson.answer for lesson in answerer.lessons] == ["+"]

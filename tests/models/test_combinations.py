@@ -5,22 +5,16 @@ from tests.support import evaluate, metrics, predictions
 from vqa.migrations.checkpoints import CHECKPOINT_FORMAT
 
 COMBINATIONS = [
-    "model=san",
     "model=san encoder=lstm attention.layers=3 memory=lrua",
     "model=san attention=coattention memory=literal",
     "model=san encoder=bilstm attention=dot memory=exemplar",
-    "model=memvqa",
-    "model=memvqa attention=stacked encoder=cnn memory=none",
-    "model=memvqa memory=literal",
+    "model=memvqa attention=stacked encoder=pretrained memory=none",
     "model=memvqa encoder.hidden=grid attention.project=false memory=exemplar",
     "model=memvqa attention=none targets=soft optim.name=sgd optim.clip_each_tensor=true",
-    "model=blind",
     "model=blind memory=exemplar",
     "model=guess",
     "model=ensemble regularization.region_dropout=0.5",
-    "model=recall",
     "model=recall encoder=lstm attention=stacked memory=lrua",
-    "model=san encoder=pretrained",
 ]
 
 

@@ -65,8 +65,9 @@ def test_it_answers_as_evaluation_does_and_scores_a_taught_answer_by_its_text(
         == "crimson"
     )
     model = Recall.load_from_checkpoint(tmp_path / "taught")
-    assert len(model.caption_embeddings) == len(model.answer_embeddings) == model.vocabulary.classes + 1
-    assert model.softmax(torch.zeros(1, len(model.answer_embeddings)))[0, -1] > 0
+    network = model.network
+    assert len(network.caption_embeddings) == len(network.answer_embeddings) == model.vocabulary.classes + 1
+    assert model.softmax(torch.zeros(1, len(network.answer_embeddings)))[0, -1] > 0
 
     assert answerer.forget("crimson") == 1
     assert "crimson" not in dict(answerer.ask(pictures / "test0.png", QUESTION, top=99).top)
@@ -75,4 +76,4 @@ def test_it_answers_as_evaluation_does_and_scores_a_taught_answer_by_its_text(
 def test_an_earlier_layers_patches_are_not_compared_with_captions(siglip, shapes, tmp_path):
     backbone = ["backbone=siglip_base", f"backbone.weights={siglip}", "backbone.layer=1"]
     run = train(tmp_path, *shapes, "model=recall", *backbone)
-    assert not Recall.load_from_checkpoint(run / "checkpoints" / "best.ckpt").is_grounded
+    assert not Recall.load_from_checkpoint(run / "checkpoints" / "best.ckpt").network.is_grounded
