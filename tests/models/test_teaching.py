@@ -150,12 +150,10 @@ def test_teaching_does_not_take_over_what_training_knows(checkpoint, pictures):
 @pytest.mark.parametrize("is_new", [False, True])
 def test_an_answer_that_a_lesson_leaves_unchanged_is_given_as_before(checkpoint, pictures, is_new, tmp_path):
     model = Model.load_from_checkpoint(checkpoint)
-    model.assessor.calibrations = {"open_ended": Calibration(1, 0, thresholds=[(0.5, 0.01)])}
+    model.assessor.calibrations = {"open_ended": Calibration(1, 0, thresholds=[(0.0, 0.01)])}
     model.assessor.novelty = None
-    model.config.parts["memory"] |= {
-        "taught_sharpness": 1e-6,
-        "taught_weight": 0.08,
-    }  # so it votes everywhere
+    votes_everywhere = {"taught_sharpness": 1e-6, "taught_weight": 0.08}
+    model.config.parts["memory"] |= votes_everywhere
     model.save(tmp_path / "model.ckpt")
     answerer = Answerer.load(tmp_path / "model.ckpt")
     others = [pictures / f"val{number}.png" for number in range(7)]

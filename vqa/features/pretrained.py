@@ -83,13 +83,18 @@ class Pretrained(nn.Module):
         return state
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        self._note_trained()
         self._trained.update(key.removeprefix(prefix) for key in state if key.startswith(prefix))
         state.update({prefix + name: tensor for name, tensor in self._untrained().items()})
         super()._load_from_state_dict(state, prefix, *arguments)
 
+    @torch.inference_mode(False)
     def _note_trained(self) -> None:
-        parameters = self.named_parameters(remove_duplicate=False)
-        self._trained.update(name for name, parameter in parameters if parameter.requires_grad)
+        for name, parameter in self.named_parameters(remove_duplicate=False):
+            if parameter.requires_grad and name not in self._trained:
+                self._trained.add(name)
+                # Weights are views of a mapped file, which a trained one would keep in memory whole.
+                parameter.data = parameter.data.clone()
 
     def _untrained(self) -> dict[str, Tensor]:
         self._note_trained()
