@@ -16,6 +16,7 @@ from vqa.data.tables.image_finder import ImageFinder
 from vqa.data.tables.overview import Part, overview, shared_images
 from vqa.data.tables.question_table import Entry, Table, TableFormat
 from vqa.data.tables.records import READER_VERSION, MissingColumnError, row_error
+from vqa.data.tables.rows import Row
 from vqa.data.tables.selection import SPLITS
 from vqa.data.tables.suggestion import suggesting_columns
 from vqa.digests import digest_value
@@ -119,7 +120,19 @@ class CustomDataset(Dataset):
         return self._files[self._source(split)]
 
     def read(self, split: str) -> list[Example]:
-        return [entry.example for entry in self._part(split).entries]
+        return [entry.example for entry in self.entries(split)]
+
+    def entries(self, split: str) -> list[Entry]:
+        """The split's examples, each with its file and row."""
+        return self._part(split).entries
+
+    def own_rows(self, split: str) -> Iterator[Row]:
+        """Every row of the split's files, whatever its split, with all of its cells in `record`."""
+        table = self._format_of(self._source(split))
+        for reader in table.readers(
+            self.files(split), replace(table.columns(strict=False), keeps_others=True)
+        ):
+            yield from reader
 
     def is_divided(self, split: str) -> bool:
         if split == "train":

@@ -214,7 +214,7 @@ class BaseDataModule(LightningDataModule):
     def prepare_splits(self, names: Sequence[str]) -> None:
         """Fetches and parses the splits, and has the open inputs fill the cache for them."""
         if self.download:
-            self.dataset.check_room(names, self.needs_pictures, self.cache_dir, self._cache_bytes)
+            self.dataset.check_room(names, self.needs_pictures, self.cache_dir, self.cache_bytes)
         self.dataset.require(names, images=self.needs_pictures, download=self.download)
         self.caches = {
             name: SplitCache(
@@ -266,7 +266,7 @@ class BaseDataModule(LightningDataModule):
     def _with_swapped_pictures(self, split: ParsedSplit) -> ParsedSplit:
         return replace(split, images=[self.shown_instead.get(image, image) for image in split.images])
 
-    def _cache_bytes(self, pictures: int) -> int:
+    def cache_bytes(self, pictures: int) -> int:
         return sum(item.cache_bytes(pictures, self.cache_dir) for item in self.inputs.values())
 
     def model_config(self, parts: Parts, vocabulary: Vocabulary) -> ModelConfig:

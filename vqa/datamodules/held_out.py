@@ -69,7 +69,7 @@ class HeldOut:
     def add(self, dataset: Dataset, images: Sequence[str]) -> bool:
         """Counts these images as trained on, and says whether any was not yet."""
         known = len(self.trained)
-        self.trained = np.union1d(self.trained, self._image_ids(dataset, images))
+        self.trained = np.union1d(self.trained, self.image_ids(dataset, images))
         return len(self.trained) > known
 
     def record_in(self, config: ModelConfig) -> None:
@@ -79,7 +79,7 @@ class HeldOut:
     def splits(self, caches: Mapping[str, SplitCache], trains: bool) -> dict[str, ParsedSplit]:
         """The splits to use. If the model `trains`, the training split's images count from now on."""
         splits = {name: cache.parsed() for name, cache in caches.items()}
-        ids = {name: self._image_ids(caches[name].dataset, split.images) for name, split in splits.items()}
+        ids = {name: self.image_ids(caches[name].dataset, split.images) for name, split in splits.items()}
         in_training = ids.pop("train", np.empty(0, IMAGE_ID))
         if trains:
             self.trained = np.union1d(self.trained, in_training)
@@ -112,7 +112,7 @@ class HeldOut:
             return examples
         return [examples[row] for row in np.flatnonzero(overlap.kept)]
 
-    def _image_ids(self, dataset: Dataset, images: Sequence[str]) -> np.ndarray:
+    def image_ids(self, dataset: Dataset, images: Sequence[str]) -> np.ndarray:
         """By content. The name stands in for an absent file, and for a benchmark's if no image is read."""
         found: Sequence[object] = [None] * len(images)
         if self.reads_images or not dataset.is_public:
@@ -139,7 +139,7 @@ class HeldOut:
                 continue
             now = Counter(Vocabulary.of(train, None, rule).seen)
             if then.total() == now.total() and (then - now).total() <= EDITED_SHARE * then.total():
-                return self._image_ids(dataset, train.images)
+                return self.image_ids(dataset, train.images)
         return None
 
 
