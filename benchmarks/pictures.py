@@ -31,7 +31,7 @@ def extraction(bench: Bench) -> Iterator[Figure]:
     for name, size, count in BACKBONES[:1] if bench.quick else BACKBONES:
         backbone = bench.backbone(name, size)
         count = batch_size_on(bench.device) if bench.quick else GPU_IMAGES if bench.on_gpu else count
-        images = {path.name: path for path in _photographs(bench, count)}
+        images = {path.name: path for path in photographs(bench, count)}
         bare = in_float32 = in_bf16 = 0.0
         for _ in range(2):  # in turns, so that all meet the same machine; the better round of each counts
             bare = max(bare, _bare_rate(bench, backbone, count))
@@ -69,13 +69,13 @@ def _extraction_rate(bench: Bench, backbone: Backbone, images: dict[str, Path], 
 
 def latency(bench: Bench) -> Iterator[Figure]:
     """`Answerer.ask` from a JPEG file, with the backbone and sizes of the DAQUAR runs."""
-    photographs = _photographs(bench, 3 if bench.quick else 12)
+    files = photographs(bench, 3 if bench.quick else 12)
     for model, title in MODELS.items():
         stopwatch = loop.Stopwatch(bench, steps=1, skip=0)
         run = loop.train(bench, bench.daquar, stopwatch, *bench.daquar.model(model), "trainer.max_steps=1")
         answerer = Answerer.load(run.saver.best, bench.device)
         seconds: dict[str, list[float]] = {"a new picture": [], "the same picture": []}
-        for photograph in photographs:
+        for photograph in files:
             for times in seconds.values():
                 began = bench.clock()
                 answerer.ask(photograph, "What is on the left side of the white oven?")
@@ -84,7 +84,7 @@ def latency(bench: Bench) -> Iterator[Figure]:
             yield Figure(f"{title}: one question about {case}", 1000 * median(times[1:]), " ms")
 
 
-def _photographs(bench: Bench, count: int) -> list[Path]:
+def photographs(bench: Bench, count: int) -> list[Path]:
     """DAQUAR's, or else smooth noise of their size. Bytes after a picture's end make each a new file."""
     folder = Path(tempfile.mkdtemp(dir=bench.folder))
     originals = [path.read_bytes() for path in bench.daquar_images[:16]] or [

@@ -23,6 +23,7 @@ SECTIONS = {  # each one's module and function, which are imported late so that 
     "feeding": "feeding:feeding",
     "extraction": "pictures:extraction",
     "latency": "pictures:latency",
+    "predict": "predicting:predicting",
     "startup": "startup:startup",
     "rehearsal": "rehearsal:rehearsal",
     "epoch": "training:epoch",

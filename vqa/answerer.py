@@ -1,8 +1,10 @@
 """A checkpoint, an image and a question give an answer."""
 
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, groupby, islice, pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any, overload
@@ -19,17 +21,21 @@ from vqa.batching.picture import Picture
 from vqa.batching.sampler import RankSlice
 from vqa.batching.vocabulary import Vocabulary
 from vqa.checkpoint import ModelConfig, damage_reported, write_checkpoint
+from vqa.cluster import usable_cores
 from vqa.data.example import Example
 from vqa.errors import VQAError
+from vqa.features.extractor import batch_size_on
 from vqa.features.frozen import FrozenNetworks
 from vqa.features.images import ImageSource
 from vqa.models.base import Model
 from vqa.models.retrieval import Retrieval
+from vqa.predicting import Source, predict_frame
 from vqa.result import Lesson, Result
 from vqa.sharing.saving import save_folder
-from vqa.text import tokenize
+from vqa.text import require_words
 
 CHUNK = 128  # questions a forward pass
+MOST_DECODERS = 8  # threads, each of which holds an image at full size
 
 
 class Answerer:
@@ -112,6 +118,66 @@ class Answerer:
         for batch in self.batches(picture, examples):
             results += self._model.explain(batch, top, risk=risk)
         return results[0] if isinstance(question, str) else results
+
+    def predict(
+        self,
+        table: Any = None,
+        images: str | PathLike[str] | None = None,
+        *,
+        questions: str | Sequence[str] = (),
+        choices: Sequence[str] | None = None,
+        risk: float | None = None,
+        batch_size: int | None = None,
+        **keys: Any,
+    ) -> Any:
+        """A DataFrame: the table's rows and columns, then predicted, confidence, abstained, warnings, error.
+
+        Args:
+            table: A DataFrame, a Hugging Face Dataset or a file. Without one, each of `questions` is asked
+                about each picture in the folder `images`.
+            choices: For the rows that have none of their own.
+            **keys: How the table is read: `columns`, `encoding`, `sheet`, `separator`, `where` and `task`.
+        """
+        self.check_risk(risk)
+        questions = [questions] if isinstance(questions, str) else list(questions)
+        source = Source(table, images, questions, _choices_for_each(choices, 1)[0], keys)
+        source.keys["trained_on"] = self.config.data
+        return predict_frame(source, partial(self.ask_each, risk=risk, batch_size=batch_size))
+
+    def ask_each(
+        self, groups: Sequence[Sequence[Example]], risk: float | None = None, batch_size: int | None = None
+    ) -> Iterator[list[Result] | VQAError]:
+        """For each group of examples about one image file, their results, or why the file cannot be read."""
+        if batch_size is not None and batch_size < 1:
+            raise VQAError("batch_size must be 1 or more.")
+        # An outside input promises only `live`, which takes one image, whole.
+        is_batched = all(type(item).__module__.startswith("vqa.") for item in self._inputs.values())
+        size = batch_size or batch_size_on(self._model.device) if is_batched else 1
+
+        def load(group: Sequence[Example]) -> Picture | VQAError:
+            try:
+                picture = Picture(self.read_image(group[0].image))
+            except VQAError as error:
+                return VQAError(str(error))  # without the traceback, which holds the decoder's memory
+            if is_batched:
+                for item in self._inputs.values():
+                    item.read(picture)
+                del picture.image  # two batches of photographs at full size would take gigabytes
+            return picture
+
+        chunks = [groups[start : start + size] for start in range(0, len(groups), size)]
+        with ThreadPoolExecutor(min(MOST_DECODERS, usable_cores())) as decoders:
+            loading = pairwise(chain((decoders.map(load, chunk) for chunk in chunks), [iter(())]))
+            for chunk, (loaded, _) in zip(
+                chunks, loading, strict=True
+            ):  # the next chunk is decoded meanwhile
+                pairs = list(zip(chunk, loaded, strict=True))
+                pictures = {group[0].image: one for group, one in pairs if isinstance(one, Picture)}
+                examples = [example for group in chunk for example in group if example.image in pictures]
+                batches = self._batches(pictures, examples)
+                results = chain.from_iterable(self._model.explain(batch, 1, risk=risk) for batch in batches)
+                for group, one in pairs:
+                    yield list(islice(results, len(group))) if isinstance(one, Picture) else one
 
     def read_image(self, image: ImageSource, needed_side: int | None = None) -> Image:
         """The RGB image as this model sees it. With `needed_side`, a JPEG may be decoded smaller."""
@@ -251,13 +317,22 @@ class Answerer:
                 yield self._model.with_grids(batch), name
 
     def batches(self, picture: Picture, examples: Sequence[Example]) -> Iterator[Batch]:
-        if not all(isinstance(example.question, str) and tokenize(example.question) for example in examples):
-            raise VQAError("The question is empty: it needs at least one word.")
+        """Of questions about one image."""
+        return self._batches({example.image: picture for example in examples}, examples)
+
+    def _batches(self, pictures: Mapping[str, Picture], examples: Sequence[Example]) -> Iterator[Batch]:
+        for example in examples:
+            require_words(example.question)
         vocabulary = self._model.vocabulary
         for start in range(0, len(examples), CHUNK):
             split = parse(examples[start : start + CHUNK], vocabulary.scoring, vocabulary.reading)
             batch = Collator("live", split, vocabulary, inputs={})[RankSlice.whole(np.arange(len(split)))]
-            batch.inputs = {name: item.live(picture, split) for name, item in self._inputs.items()}
+            shown = [pictures[image] for image in split.images]
+            is_whole = hasattr(shown[0], "image")  # else `ask_each` has let the inputs read it
+            batch.inputs = {
+                name: item.live(shown[0], split) if is_whole else item.live_many(shown, split)
+                for name, item in self._inputs.items()
+            }
             yield batch.to(self._model.device)
 
 

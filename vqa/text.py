@@ -74,6 +74,11 @@ def tokenize(question: str, reading: int = READING) -> list[str]:
     return words
 
 
+def require_words(question: str) -> None:
+    if not isinstance(question, str) or not tokenize(question):
+        raise VQAError("The question is empty: it needs at least one word.")
+
+
 def _fold(text: str) -> str:
     text = _APOSTROPHE.sub("'", _INVISIBLE.sub("", text))
     # Folding can undo a normal form and a normal form can make capitals, hence both sides.

@@ -39,12 +39,12 @@ def test_answers_equal_the_evaluations(shapes, pictures, tmp_path, model):
 
 
 @pytest.mark.slow
-def test_a_path_a_pil_image_and_an_array_are_one_picture(plain, pictures):
+def test_a_path_bytes_a_pil_image_and_an_array_are_one_picture(plain, pictures):
     path = pictures / "test0.png"
     with Image.open(path) as image:
-        forms = [path, str(path), image, np.asarray(image)]
+        forms = [path, str(path), path.read_bytes(), image, np.asarray(image)]
         tops = [Answerer.load(plain).ask(form, QUESTION).top for form in forms]
-    assert tops == [tops[0]] * 4
+    assert tops == [tops[0]] * 5
     assert Answerer.load(plain).ask(pictures / "test1.png", QUESTION).top != tops[0]
 
 

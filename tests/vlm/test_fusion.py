@@ -4,6 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -78,6 +79,8 @@ def test_it_learns_from_the_pixels_and_is_asked_as_it_was_scored(tuned, folder, 
         result = answerer.ask(folder / "pictures" / row["image"], row["question"])
         assert result.answer == row["answer"]
         assert result.confidence == pytest.approx(row["confidence"], abs=1e-3)
+    batched = answerer.predict(pd.DataFrame(rows)[["image", "question"]], folder / "pictures")
+    assert list(batched.confidence) == pytest.approx([row["confidence"] for row in rows], abs=1e-3)
 
 
 def test_a_crashed_run_resumes_exactly(train, tuned, tmp_path, monkeypatch):

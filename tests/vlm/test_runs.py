@@ -4,6 +4,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -19,7 +20,6 @@ from vqa.cli.train import main
 from vqa.datamodules import CustomDataModule
 from vqa.features.cache import feeding
 from vqa.models import VLM, Model
-from vqa.reporting.serving.model import ServedModel
 from vqa.reporting.sweep import formats
 
 pytestmark = pytest.mark.slow
@@ -82,8 +82,11 @@ def test_it_is_asked_as_it_was_scored_and_ranks_choices(tuned, pictures, tmp_pat
     assert (green.answer, green.top[-1][0]) == ("green", "a shade of mauve")
     assert free.answer == answerer.ask(pictures / "train1.png", question).answer
     assert sum(probability for _, probability in green.top) == pytest.approx(1)
-    served = ServedModel(answerer, "vlm", risk=None, destination=None)
-    assert served.notes_on_choices(pictures / "train1.png", question, choices[0]) == []
+    assert not green.notes  # it writes free text, so no choice is unlearned
+
+    rows = support.predictions(scored)
+    batched = answerer.predict(pd.DataFrame(rows)[["image", "question"]], pictures)
+    assert list(batched.predicted) == [row["answer"] for row in rows]
 
 
 def test_a_crashed_run_resumes_exactly(options, tuned, tmp_path, monkeypatch):

@@ -4,14 +4,14 @@ Training, evaluation, extraction and `Answerer` only loop over the inputs that a
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from PIL.Image import Image, Resampling
+from PIL.Image import Image, Resampling, fromarray
 from torch import Tensor
 
 from vqa.batching.parsed import NONE, ParsedSplit
@@ -122,6 +122,14 @@ class Input:
 
     def live(self, picture: Picture, questions: ParsedSplit) -> Any:
         """The value for new questions about one image, with no cache."""
+        self.read(picture)
+        return self.live_many([picture], questions)
+
+    def read(self, picture: Picture) -> None:
+        """Keeps in `picture.computed` all that `live_many` needs of the image. Loader threads call it."""
+
+    def live_many(self, pictures: Sequence[Picture], questions: ParsedSplit) -> Any:
+        """`live` for the images of `questions.images`, once they are read. Built-in inputs have it."""
         raise NotImplementedError
 
     def place(self, device: torch.device, resident: bool | None) -> None:
@@ -173,10 +181,13 @@ class PictureInput(Input):
         # The file is mapped anew for each batch, as a lasting map would keep every page that it has read.
         return torch.from_numpy(np.load(self._file, mmap_mode="r")["value"][self._rows[split][rows]])
 
-    def live(self, picture: Picture, questions: ParsedSplit) -> Any:
+    def read(self, picture: Picture) -> None:
         if self.name not in picture.computed:
             picture.computed[self.name] = np.asarray(self.compute(picture.image))
-        return torch.from_numpy(np.stack([picture.computed[self.name]] * len(questions)))
+
+    def live_many(self, pictures: Sequence[Picture], questions: ParsedSplit) -> Any:
+        values = np.stack([picture.computed[self.name] for picture in pictures])
+        return torch.from_numpy(values[questions.image])
 
     def _write_table(self, data: InputData, path: Path) -> None:
         """Writes a .npy file with a record for each image: whether it could be read, and its array."""
@@ -233,8 +244,12 @@ class PixelInput(PictureInput):
         values = [self._resized(self._open_image(self._paths[row])) for row in distinct]
         return Pixels(torch.stack(values), torch.from_numpy(index))
 
-    def live(self, picture: Picture, questions: ParsedSplit) -> Pixels:
-        return Pixels(self._resized(picture.image)[None], torch.zeros(len(questions), dtype=torch.long))
+    def read(self, picture: Picture) -> None:
+        picture.computed[self.name] = self._resized(picture.image)
+
+    def live_many(self, pictures: Sequence[Picture], questions: ParsedSplit) -> Pixels:
+        values = torch.stack([picture.computed[self.name] for picture in pictures])
+        return Pixels(values, torch.from_numpy(questions.image))
 
     def _resized(self, image: Image) -> Tensor:
         resized = image.resize((self.size, self.size), Resampling.BICUBIC)
@@ -256,6 +271,9 @@ class PictureIdInput(PictureInput):
 
     def compute(self, picture: Image) -> np.ndarray:
         return np.array(Picture(picture).id)
+
+    def read(self, picture: Picture) -> None:
+        picture.computed[self.name] = np.array(picture.id)
 
     def prepare(self, data: InputData) -> None:
         if self.by == "pixels":
@@ -361,10 +379,18 @@ class GridInput(Input):
         staged, index = collated
         return self._for_batch(self._feeder.deliver(staged), index)
 
-    def live(self, picture: Picture, questions: ParsedSplit) -> Regions | TailInput:
-        if self.name not in picture.computed:
-            picture.computed[self.name] = self._backbone.encode([picture.image], self.networks.device)
-        return self._for_batch(picture.computed[self.name], np.zeros(len(questions), np.int64))
+    def read(self, picture: Picture) -> None:
+        if self._backbone.needs_images and self.name not in picture.computed:
+            picture.computed["resized"] = fromarray(self._backbone.pixels(picture.image))
+
+    def live_many(self, pictures: Sequence[Picture], questions: ParsedSplit) -> Regions | TailInput:
+        if new := [picture for picture in pictures if self.name not in picture.computed]:
+            self._backbone.load(self.networks.device)  # refuses imported features, which have no network
+            grids = self._backbone.encode([one.computed["resized"] for one in new], self.networks.device)
+            for picture, values in zip(new, grids.values.split(1), strict=True):
+                picture.computed[self.name] = replace(grids, values=values)
+        each = [picture.computed[self.name] for picture in pictures]
+        return self._for_batch(replace(each[0], values=torch.cat([g.values for g in each])), questions.image)
 
     def _for_batch(self, grids: GridBatch, index: np.ndarray) -> Regions | TailInput:
         regions = as_regions(grids, index)
@@ -418,10 +444,11 @@ class WordStateInput(Input):
         places, _ = self._splits[split].tokens.positions(rows)
         return torch.from_numpy(np.asarray(np.load(self._files[split], mmap_mode="r")[places]))
 
-    def live(self, picture: Picture, questions: ParsedSplit) -> Tensor:
-        words = [tokenize(text, questions.reading) for text in questions.texts]
+    def live_many(self, pictures: Sequence[Picture], questions: ParsedSplit) -> Tensor:
+        _, firsts, index = np.unique(questions.texts, return_index=True, return_inverse=True)  # read once
+        words = [tokenize(questions.texts[row], questions.reading) for row in firsts]
         states = self.networks.text_model.word_states(words)
-        places, _ = questions.tokens.positions(np.arange(len(questions)))
+        places, _ = Ragged.of(range(len(one)) for one in words).positions(index)
         return torch.from_numpy(states[places])
 
 
@@ -459,7 +486,7 @@ class AnswerEmbeddingInput(Input):
     def collate(self, split: str, rows: np.ndarray) -> Tensor | None:
         return _look_up(*self._tables[split], rows)
 
-    def live(self, picture: Picture, questions: ParsedSplit) -> Tensor | None:
+    def live_many(self, pictures: Sequence[Picture], questions: ParsedSplit) -> Tensor | None:
         return _look_up(*self._table(questions), np.arange(len(questions)))
 
     def _table(self, split: ParsedSplit) -> tuple[np.ndarray | None, Ragged]:

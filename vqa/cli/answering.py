@@ -1,7 +1,9 @@
-"""What `vqa-ask`, `vqa-teach` and `vqa-serve` share: the options that open a checkpoint."""
+"""What the commands that use a trained model share: the options that open it, and those of a table."""
 
 import argparse
-from contextlib import suppress
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,6 +47,47 @@ def checkpoint_parser(
     return parser
 
 
+def add_table_options(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+    table = parser.add_argument_group("reading FILE")
+    table.add_argument("--images", type=Path, metavar="DIR", help="the pictures' folder (default: FILE's)")
+    table.add_argument(
+        "--column",
+        type=pair,
+        action="append",
+        default=[],
+        metavar="ROLE=NAME",
+        help="a column's header, such as image=Photo",
+    )
+    table.add_argument("--encoding", default="utf-8", help="default: utf-8")
+    table.add_argument("--sheet", metavar="NAME", help="the workbook's sheet")
+    table.add_argument(
+        "--separator", metavar="TEXT", help="what parts several answers or choices in one cell"
+    )
+    return table
+
+
+def pair(text: str) -> tuple[str, str]:
+    key, _, value = text.partition("=")
+    if not value:
+        raise argparse.ArgumentTypeError("give both sides of the =, as in --column image=Photo (ROLE=NAME)")
+    return key, value
+
+
+def as_flags(advice: str) -> str:
+    """A table reader's advice names vqa-train's keys, which are flags here."""
+    advice = advice.replace("data.columns.", "--column ").replace("data.where.", "--where ")
+    advice = advice.replace("data.answer_kind", "--answer-kind")
+    return re.sub(r"\bdata\.(images|encoding|sheet|separator|where)\b", r"--\1", advice)
+
+
+@contextmanager
+def advice_as_flags() -> Iterator[None]:
+    try:
+        yield
+    except VQAError as error:
+        raise VQAError(as_flags(str(error))) from None
+
+
 def _share(text: str) -> float:
     with suppress(ValueError):
         if 0 < float(text) < 1:
@@ -67,9 +110,9 @@ def load_answerer(options: argparse.Namespace) -> "Answerer":
 
 
 def check_output(out: Path, *inputs: Path | None) -> None:
-    """Refuse, before anything is taught, a destination that is an input or cannot hold a file."""
+    """Refuse, before any work, a destination that is an input or cannot hold a file."""
     out.parent.mkdir(parents=True, exist_ok=True)  # first: new/../best.ckpt exists only once new/ does
     if out.is_dir():
-        raise VQAError(f"--out {out} is a folder. Name a file, such as {out / 'taught.ckpt'}.")
+        raise VQAError(f"--out {out} is a folder. Name a file in it.")
     if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
         raise VQAError(f"--out {out} would overwrite an original, which is never changed. Name a new file.")

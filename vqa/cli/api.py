@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -14,7 +14,7 @@ from vqa.cli import train as train_command
 from vqa.cli.overrides import is_sweep, quote
 from vqa.data.tables.frames import is_frame, store_frame
 from vqa.errors import VQAError
-from vqa.recipes import own_hydra
+from vqa.recipes import choices, own_hydra
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def train(*overrides: str, output_dir: str | PathLike[str] | None = None, **keys
     Args:
         *overrides: As on the command line, such as "model=san" or "optim.lr=1e-3".
         output_dir: The run's folder; by default a new one under `outputs/`.
-        **keys: Top-level keys with Python values, such as `seed=1`.
+        **keys: Top-level keys with Python values, such as `seed=1`. `data` may be a data module.
     """
     with _own_hydra():
         folder = train_command.run(_arguments(overrides, output_dir, keys))
@@ -61,15 +61,33 @@ def _arguments(overrides: tuple[str, ...], output_dir: Any, keys: dict[str, Any]
         raise VQAError("From Python, one call is one job. Loop over the settings, or sweep with the command.")
     if output_dir is not None:
         keys = keys | {"hydra.run.dir": Path(output_dir)}
-    written = [f"{key}={_as_typed(value)}" for key, value in keys.items()]
-    return [*overrides, *written, "hydra.mode=RUN"]
+    if (module := getattr(keys.get("data"), "given_keys", None)) is None:
+        return [*overrides, *_as_overrides(keys), "hydra.mode=RUN"]
+    if module["data"] not in choices("data"):
+        raise VQAError("data= takes a built-in data module. For a Dataset of yours, give its conf/data file.")
+    keys = {key: value for key, value in keys.items() if key != "data"}
+    typed = {override.lstrip("+").partition("=")[0] for override in overrides} | keys.keys()
+    given = {key: value for key, value in module.items() if value is not None and key not in typed}
+    return [*_as_overrides(given), *overrides, *_as_overrides(keys), "hydra.mode=RUN"]
 
 
-def _as_typed(value: Any) -> str:
+def _as_overrides(keys: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in keys.items():
+        if isinstance(value, Mapping) and key.startswith("data.") and not is_frame(value):
+            yield from _as_overrides({f"{key}.{name}": item for name, item in value.items()})
+        else:
+            yield f"{key}={_as_typed(value, quotes_text=False)}"
+
+
+def _as_typed(value: Any, quotes_text: bool) -> str:
     if is_frame(value):
         value = store_frame(value)
     if isinstance(value, PathLike):
         return quote(str(Path(value).expanduser()))
+    if isinstance(value, list | tuple):
+        return f"[{','.join(_as_typed(item, quotes_text=True) for item in value)}]"
+    if isinstance(value, str) and quotes_text:
+        return quote(value)
     return "null" if value is None else str(value)
 
 

@@ -1,11 +1,16 @@
 """`vqa-teach`: a copy of a checkpoint that knows more examples, or fewer."""
 
 import argparse
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from vqa.cli.answering import check_output, checkpoint_parser, load_answerer
+from vqa.cli.answering import (
+    add_table_options,
+    advice_as_flags,
+    check_output,
+    checkpoint_parser,
+    load_answerer,
+)
 from vqa.cli.errors import friendly_errors
 from vqa.errors import VQAError
 
@@ -56,20 +61,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--forget", action="append", default=[], metavar="ANSWER", help="remove its taught examples"
     )
-    table = parser.add_argument_group("reading FILE")
-    table.add_argument("--images", type=Path, metavar="DIR", help="the pictures' folder (default: FILE's)")
-    table.add_argument(
-        "--column",
-        type=_renaming,
-        action="append",
-        default=[],
-        metavar="ROLE=NAME",
-        help="a column's header, such as image=Photo",
-    )
-    table.add_argument("--encoding", default="utf-8", help="default: utf-8")
-    table.add_argument("--sheet", metavar="NAME", help="the workbook's sheet")
-    table.add_argument("--separator", metavar="TEXT", help="what parts several answers in one cell")
-    table.add_argument(
+    add_table_options(parser).add_argument(
         "--answer-kind",
         default="auto",
         metavar="KIND",
@@ -81,19 +73,12 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def _renaming(text: str) -> tuple[str, str]:
-    role, _, name = text.partition("=")
-    if not name:
-        raise argparse.ArgumentTypeError("write it as ROLE=NAME, such as image=Photo")
-    return role, name
-
-
 def _read_lessons(options: argparse.Namespace) -> list[tuple[Path, str, str]]:
     from vqa.data.custom import read_examples
     from vqa.data.tables.image_finder import ImageFinder
 
     folder = ImageFinder(options.images, options.file.parent)
-    try:
+    with advice_as_flags():
         examples = read_examples(
             options.file,
             dict(options.column),
@@ -103,9 +88,6 @@ def _read_lessons(options: argparse.Namespace) -> list[tuple[Path, str, str]]:
             answer_kind=options.answer_kind,
         )
         pictures = {example.image: folder.find(example.image) for example in examples}
-    except VQAError as error:  # its advice names vqa-train's keys, which are flags here
-        advice = str(error).replace("data.columns.", "--column ").replace("data.answer_kind", "--answer-kind")
-        raise VQAError(re.sub(r"\bdata\.(images|encoding|sheet|separator)\b", r"--\1", advice)) from None
 
     if unanswered := [f"{example.image}: {example.question}" for example in examples if not example.answer]:
         advice = "Fill them in, or name their column with --column answer=NAME."

@@ -123,6 +123,20 @@ class BaseDataModule(LightningDataModule):
         self.skip_bad_images = skip_bad_images
 
         keys = with_frames_stored(keys, self.cache_dir)
+        # What `vqa.train` needs to run on this data: the commands' keys that were given.
+        self.given_keys = loader_keys | {
+            "data": None if dataset else getattr(self, "name", None),
+            **{f"data.{key}": value for key, value in keys.items()},
+            **{f"backbone.{key}".removesuffix(".name"): value for key, value in self.backbone.items()},
+            "profile": profile,
+            "batch_size": batch_size,
+            "data_dir": self.data_dir,
+            "cache_dir": self.cache_dir,
+            "text_model": None if text_model == TEXT_MODEL else self.text_model,
+            "download": download or None,
+            "skip_bad_images": skip_bad_images or None,
+            "trainer.accelerator": None if accelerator == "auto" else accelerator,
+        }
         if dataset is None:
             dataset = settings_of(self.dataset_class, name=self.name, **keys)
         elif isinstance(dataset, type):

@@ -22,6 +22,8 @@ from vqa.text import READING
 
 Description = dict[str, Any]
 
+REMEMBERED_TEXTS = 10_000  # whose embeddings stay in memory, where there is no cache
+
 _BACKBONE_CLASSES: dict[Any, type[Backbone]] = {cls.library: cls for cls in (PretrainedBackbone, VLMBackbone)}
 
 
@@ -34,7 +36,7 @@ class Stored(Protocol):
 
 
 class FrozenNetworks:
-    """Each is None if the model needs none, and loads on first use. Without `cache_dir` nothing is kept."""
+    """Each is None if the model needs none, and loads on first use. Only `cache_dir` is written to."""
 
     def __init__(
         self,
@@ -50,6 +52,7 @@ class FrozenNetworks:
         self._has_reading = reading is not None
         self.device = torch.device("cpu")  # where they run; set it before their first use
         self.text_reading = READING  # the model's, of `tokenize`; set it before their first use
+        self._vectors: dict[type, dict[str, np.ndarray]] = {}
 
     @classmethod
     def named(
@@ -124,6 +127,11 @@ class FrozenNetworks:
         vars(self).pop("text_tower", None)
 
     def _embed(self, network: TextModel | TextTower, texts: Sequence[str]) -> np.ndarray:
-        if self.cache_dir is None:
-            return network.vectors(texts)
-        return network.cached_vectors(texts, self.cache_dir)
+        if self.cache_dir is not None:
+            return network.cached_vectors(texts, self.cache_dir)
+        known = self._vectors.setdefault(type(network), {})  # a word's caption costs a third of an image
+        if len(known) > REMEMBERED_TEXTS:
+            known.clear()
+        if new := [text for text in dict.fromkeys(texts) if text not in known]:
+            known.update(zip(new, network.vectors(new), strict=True))
+        return np.stack([known[text] for text in texts])

@@ -7,7 +7,7 @@ from typing import Any
 
 from vqa.data.tables import frames, layout
 from vqa.data.tables.answer_cells import AnswerCells
-from vqa.data.tables.cell_images import is_in_cell
+from vqa.data.tables.cell_images import is_decoded_image, is_in_cell
 from vqa.data.tables.cells import listing, required_text
 from vqa.data.tables.image_finder import ImageFinder
 from vqa.data.tables.question_table import INDEX, TableFormat, pop_further_images, question_of
@@ -15,6 +15,7 @@ from vqa.data.tables.rows import Row, RowReader
 from vqa.data.tables.selection import Filter
 from vqa.data.tables.suggestion import suggesting_columns
 from vqa.errors import VQAError
+from vqa.text import require_words
 
 
 @dataclass
@@ -34,6 +35,7 @@ def read_queries(
     images: str | Path | None = None,
     columns: Mapping[str, Any] | None = None,
     cache_dir: Path | None = None,
+    trained_on: Mapping[str, Any] | None = None,
     **keys: Any,
 ) -> Iterator[Query]:
     """A stream. A row's fault fills its `error`; a fault of the whole table raises `VQAError`.
@@ -41,10 +43,16 @@ def read_queries(
     Args:
         table: Files, as `data.questions` names them, or a DataFrame or a Hugging Face Dataset.
         cache_dir: Where the images that cells hold are written.
+        trained_on: A model's data settings. Its headers, task and separator serve where none are given.
         **keys: Those of `TableFormat`, such as `encoding` and `where`.
     """
-    table_format = TableFormat(columns or {}, **keys)
-    roles = replace(table_format.columns(), keeps_others=True)
+    trained_on = trained_on or {}
+    settings = {key: trained_on.get(key) for key in ("task", "separator")}
+    settings = {key: value for key, value in [*settings.items(), *keys.items()] if value is not None}
+    headers = {role: (trained_on.get("columns") or {}).get(role) for role in ("image", "question", "choices")}
+    table_format = TableFormat(columns or headers, **settings)
+    is_strict = bool(columns) or not table_format.renamed  # training's headers, or else the usual ones
+    roles = replace(table_format.columns(is_strict), keeps_others=True)
     if frames.is_frame(table):
         readers = [RowReader(frames.NAME, roles, frames.frame_records(table))]
     else:
@@ -62,6 +70,7 @@ class _Queries:
     table: TableFormat
     finder: ImageFinder
     held: dict[str, str] = field(default_factory=dict)  # images by their row's `index`, for later rows
+    encoded: dict[int, tuple[Any, str | None]] = field(default_factory=dict)  # a frame's rows share images
 
     def of(self, row: Row) -> Query:
         assert row.record is not None
@@ -69,7 +78,8 @@ class _Queries:
         query = Query(row.number, header, (*row.record.values, *[""] * len(header))[: len(header)])
         try:
             query.question = question_of(row)
-            name = required_text(self.finder.cells.name_of(row.cells.get("image")), "image")
+            require_words(query.question)
+            name = required_text(self._name_of(row.cells.get("image")), "image")
             if INDEX in row.cells and is_in_cell(name):
                 self.held[str(row.cells[INDEX])] = name
             query.image = self.finder.find(self.held.get(name, name))
@@ -83,3 +93,13 @@ class _Queries:
         except VQAError as error:
             query.error = str(error)
         return query
+
+    def _name_of(self, cell: Any) -> str | None:
+        if not is_decoded_image(cell):
+            return self.finder.cells.name_of(cell)
+        if id(cell) not in self.encoded:
+            self.encoded[id(cell)] = (
+                cell,
+                self.finder.cells.name_of(cell),
+            )  # kept, so that its id stays its own
+        return self.encoded[id(cell)][1]
