@@ -5,7 +5,6 @@ raises an `AssertionError` that names the broken rule.
 """
 
 import copy
-import dataclasses
 import io
 import pickle
 from collections.abc import Callable, Sequence
@@ -174,15 +173,11 @@ def _check_any_part(part: nn.Module, run: Run, build: Callable[[], nn.Module]) -
 
 
 def _call(part: nn.Module, *inputs: Any) -> Any:
-    given = [tensor for record in inputs for tensor in _tensors(_fields(record))]
+    given = [tensor for record in inputs for tensor in _tensors(vars(record))]
     before = [tensor.clone() for tensor in given]
     output = part(*inputs)
     _require(all(map(torch.equal, before, given)), "A part must not change its inputs, which others read too")
     return output
-
-
-def _fields(record: Any) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
 def _tensors(values: dict[str, Any]) -> list[Tensor]:

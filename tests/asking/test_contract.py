@@ -23,7 +23,7 @@ CHECKS = {"encoder": check_encoder, "attention": check_attention, "memory": chec
 def test_every_built_in_part_keeps_the_contract(part):
     group = part.partition("/")[0]
     config = OmegaConf.merge(
-        OmegaConf.load(CONF / "config.yaml"), {group: OmegaConf.load(CONF / f"{part}.yaml")}
+        OmegaConf.load(CONF / "recipe/default.yaml"), {group: OmegaConf.load(CONF / f"{part}.yaml")}
     )
     keys = OmegaConf.to_container(config[group], resolve=True)
     keys.pop("name", None)

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from tests.models.building import EXAMPLES, make
+from tests.models.exporting import export, tensors_of
 from vqa.models.exemplar import Examples
-from vqa.models.export import export, tensors_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")  # torch's, on LSTMs
 

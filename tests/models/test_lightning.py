@@ -1,5 +1,6 @@
 """The models do what Lightning's documentation says of a LightningModule."""
 
+import threading
 from copy import deepcopy
 from pathlib import Path
 
@@ -69,6 +70,17 @@ def test_lightnings_own_callbacks_and_resuming_work(data):
 
     resumed = fit(2, fit(1).checkpoint_callback.best_model_path)
     torch.testing.assert_close(resumed.model.state_dict(), fit(2).model.state_dict(), rtol=0, atol=0)
+
+
+def test_loader_threads_change_nothing_and_end_with_a_fit_that_stops_within_an_epoch(data):
+    def fit(workers):
+        data.loader_config.workers = workers
+        model = Blind.from_datamodule(data, **NARROW)
+        trainer(max_steps=7).fit(model, data)
+        return model.state_dict()
+
+    torch.testing.assert_close(fit(2), fit(0), rtol=0, atol=0)
+    assert not any(thread.name.startswith("loader") for thread in threading.enumerate())
 
 
 def test_a_loaded_model_trains_as_it_was_trained_and_loses_its_calibration(trained, data, rates):

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import default_collate
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import floor, operations, plain, run, startup, synthetic
+from benchmarks import floor, plain, run, startup, synthetic
 from benchmarks.figures import Figure, table
 from benchmarks.workloads import Bench
 from vqa.features.precision import has_native_bf16
@@ -53,12 +53,6 @@ def test_the_floor_is_torchs_own_count_of_a_batch_without_padding(bench, model):
         floor.operations_per_question(ours.model.network, regions=4, words=3, questions_per_image=3) * 30
     )
     assert 0.9 * counter.get_total_flops() < counted <= counter.get_total_flops()
-
-
-@pytest.mark.slow
-def test_a_memvqa_step_takes_no_more_operations_than_it_did(bench):
-    step = operations.record_step(bench, "model=memvqa")
-    assert 300 < sum(not operation.is_view for operation in step) <= 400
 
 
 def test_the_table_counts_targets_that_are_met():

@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch import nn
 
-from vqa.models.optimization import OptimConfig
 from vqa.nn.lstm import WordLSTM
 from vqa.nn.parts import Regions
 from vqa.nn.projection import ProjectedRegions
@@ -60,15 +59,3 @@ def test_projected_regions_are_the_regions_projected(channels, is_deferred):
     )
     assert_same_with_gradients(ours.pool(weights), (weights @ v[index]).squeeze(1), [logits, *shared])
     assert_same_with_gradients(ours.linear(matrix), v @ matrix.T, [matrix, *shared])
-
-
-def test_noise_that_was_drawn_ahead_is_the_steps_own():
-    def noise(size, seed, next_seed=None):
-        parameter = nn.Parameter(torch.zeros(size))
-        parameter.grad = torch.zeros(size)
-        OptimConfig(noise=1.0).add_gradient_noise([parameter], 0, seed, next_seed)
-        return parameter.grad
-
-    # As foreseen, then with another seed, then with another size.
-    for size, seed, next_seed in [(40, 1, 2), (40, 2, 3), (40, 7, 8), (50, 8, 9)]:
-        assert torch.equal(noise(size, seed, next_seed), noise(size, seed))

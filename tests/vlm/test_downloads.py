@@ -74,5 +74,5 @@ def test_a_whole_cache_needs_no_network(repository, monkeypatch):
 
 def test_a_gated_repository_gives_the_hubs_reason(repository):
     repository.state = "gated"
-    with pytest.raises(VQAError, match="gated"):
+    with pytest.raises(VQAError, match=f"licence at https://huggingface.co/{NAME}, and log in"):
         VLMBackbone("vlm", weights=NAME).describe()

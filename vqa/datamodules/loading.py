@@ -1,15 +1,17 @@
 """The loader that a data module hands to Lightning: batches arrive whole and on the device."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from vqa.batching.batch import Batch
 from vqa.batching.collation import Collator
 from vqa.batching.inputs import Input
-from vqa.batching.loader import ThreadedLoader
 from vqa.batching.sampler import GroupedBatchSampler, RankSlice
 from vqa.cluster import cores_per_rank
 
@@ -56,19 +58,37 @@ class BatchLoader:
     def __len__(self) -> int:
         return len(self._sampler)
 
-    def __getitem__(self, rank_slice: RankSlice) -> Batch:
-        """The part of a batch's making that the threads do."""
+    def _collate(self, rank_slice: RankSlice) -> Batch:
         batch = self.collator[rank_slice]
         return batch.pin_memory() if self.device.type == "cuda" else batch
 
     def __iter__(self) -> Iterator[Batch]:
         if self.position:
             self._sampler.position = (self.position.epoch, self.position.offset)
-        for batch in ThreadedLoader(self, self._sampler, self.threads):
+        for batch in prefetched(self._collate, self._sampler, self.threads):
             if self.position:
                 self.position.advance(len(self))
             batch = deliver(batch, self.collator.inputs, self.device)
             yield self._finish(batch) if self._finish else batch
+
+
+def prefetched(function: Callable[[Any], Any], items: Iterable[Any], threads: int) -> Iterator[Any]:
+    """`map`, with `threads` working ahead. Unlike processes, they need no pickling and no shared memory."""
+    if threads == 0:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="loader")
+    ahead: deque[Future[Any]] = deque()
+    try:
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) > threads + 1:  # a batch for each thread, and one that is ready
+                yield ahead.popleft().result()
+        pool.shutdown(wait=False)  # Lightning takes `len` batches, and never asks for the end
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def deliver(batch: Batch, inputs: Mapping[str, Input], device: torch.device) -> Batch:

@@ -171,7 +171,8 @@ class PretrainedBackbone(Backbone):
                 failures.insert(0, error)
             except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
                 if not offline:
-                    failures.append(VQAError(f"Cannot get {repository} from the Hugging Face hub: {error}"))
+                    why = hub.reason(error, repository)
+                    failures.append(VQAError(f"Cannot get {repository} from the Hugging Face hub: {why}"))
         raise failures[0]
 
     def _describe_files(self, folder: Path) -> dict[str, Any]:

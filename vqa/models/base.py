@@ -271,8 +271,7 @@ class Model(pl.LightningModule):
         optim = self.training_config.optim
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         optim.clip_gradients(parameters)
-        seeds = self._step_seed("noise"), self._step_seed("noise", ahead=1)  # alike on all ranks
-        optim.add_gradient_noise(parameters, self.global_step, *seeds)
+        optim.add_gradient_noise(parameters, self.global_step, self._step_seed("noise"))  # alike on all ranks
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             self.after_backward()
 
@@ -310,8 +309,8 @@ class Model(pl.LightningModule):
         for group in self._scheduled_groups():
             group["lr"] = group["peak_lr"] * factor
 
-    def _step_seed(self, *purpose: object, ahead: int = 0) -> int:
-        return hash_to_id(repr((self.training_config.seed, self.global_step + ahead, purpose)))
+    def _step_seed(self, *purpose: object) -> int:
+        return hash_to_id(repr((self.training_config.seed, self.global_step, purpose)))
 
     # Answering
 

@@ -8,6 +8,7 @@ Shapes: Q questions, T words, N stored phrases.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -57,7 +58,7 @@ class Guess(Classifier):
     def _types(self, tokens: Tensor) -> Tensor:
         """`_phrases` on tensors. A phrase with padding in it matches no stored one."""
         words = F.pad(tokens, (0, OPENING_WORDS))
-        openings = list(accumulate(words[:, :OPENING_WORDS].unbind(1), _extend, initial=OPENING))[1:]
+        openings = _openings(words[:, :OPENING_WORDS].unbind(1))
         pairs = _extend(_extend(PAIR, words[:, :-1]), words[:, 1:])
         phrases = torch.cat([torch.stack(openings, 1), pairs], 1)
         has_phrase = (phrases[..., None] == self.digests).any(1)  # [Q, N]
@@ -92,9 +93,12 @@ def _learn_rules(questions: list[tuple[int, ...]], types: list[int]) -> Rules:
 
 
 def _phrases(question: tuple[int, ...]) -> list[int]:
-    openings = list(accumulate(question[:OPENING_WORDS], _extend, initial=OPENING))[1:]
     pairs = [_extend(_extend(PAIR, first), second) for first, second in pairwise(question)]
-    return list(dict.fromkeys([*openings, *pairs]))
+    return list(dict.fromkeys([*_openings(question[:OPENING_WORDS]), *pairs]))
+
+
+def _openings(words: Sequence[Any]) -> list[Any]:
+    return list(accumulate(words, _extend, initial=OPENING))[1:]
 
 
 def _extend(digest: Any, word: Any) -> Any:

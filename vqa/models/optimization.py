@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import torch
@@ -77,35 +75,16 @@ class OptimConfig:
         elif self.clip:
             nn.utils.clip_grad_norm_(parameters, self.clip)
 
-    def add_gradient_noise(
-        self, parameters: list[nn.Parameter], step: int, seed: int, next_seed: int | None = None
-    ) -> None:
-        """Neelakantan et al. (2015): g += N(0, eta / (1 + step)^0.55).
-
-        A CPU draws on one core, whatever it has. So the next step's noise is drawn during that step.
-        """
+    def add_gradient_noise(self, parameters: list[nn.Parameter], step: int, seed: int) -> None:
+        """Neelakantan et al. (2015): g += N(0, eta / (1 + step)^0.55)."""
         if not self.noise:
             return
         gradients = _gradients(parameters)
         device = gradients[0].device
         sizes = [gradient.numel() for gradient in gradients]
-        if device.type == "cpu" and next_seed is not None:
-            noise = _draw_in_background(sum(sizes), seed).result()
-            _draw_in_background(sum(sizes), next_seed)
-        else:
-            generator = torch.Generator(device).manual_seed(seed)
-            noise = torch.randn(sum(sizes), device=device, generator=generator)
-        parts = noise.split(sizes)
-        shaped = [part.view_as(gradient) for part, gradient in zip(parts, gradients, strict=True)]
+        noise = torch.randn(sum(sizes), device=device, generator=torch.Generator(device).manual_seed(seed))
+        shaped = [part.view_as(like) for part, like in zip(noise.split(sizes), gradients, strict=True)]
         torch._foreach_add_(gradients, shaped, alpha=math.sqrt(self.noise / (1 + step) ** 0.55))
-
-
-@lru_cache(maxsize=1)
-def _draw_in_background(count: int, seed: int) -> Future[torch.Tensor]:
-    thread = ThreadPoolExecutor(1)
-    noise = thread.submit(torch.empty(count).normal_, generator=torch.Generator().manual_seed(seed))
-    thread.shutdown(wait=False)
-    return noise
 
 
 def _gradients(parameters: list[nn.Parameter]) -> list[torch.Tensor]:
@@ -115,10 +94,10 @@ def _gradients(parameters: list[nn.Parameter]) -> list[torch.Tensor]:
 @with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True)
 class Regularization:
-    """Against learning a few hundred pictures by heart."""
+    """Against learning a few hundred images by heart."""
 
-    region_dropout: Share = 0.0  # of each picture's regions, that a step leaves out
-    channel_dropout: Share = 0.0  # of each picture's channels, that a step sets to zero
+    region_dropout: Share = 0.0  # of each image's regions, that a step leaves out
+    channel_dropout: Share = 0.0  # of each image's channels, that a step sets to zero
     label_smoothing: Share = 0.0  # of the target, that is spread over all classes
 
 

@@ -230,6 +230,7 @@ class RecallNetwork(Network):
         layers = self.members[member]
         question = layers.encoder(questions)
         if self.word_groundings and regions is not None:
+            assert questions.captions is not None
             captions = (questions.captions - self.get_buffer("word_centre")) * self.match_scale  # [Q, T, C]
             question = self.word_groundings[member](question, captions, regions)
         attended = layers.attention(regions, question)

@@ -5,6 +5,7 @@ The store's arithmetic is in exemplar.py. Nothing here plays a part in the loss.
 
 import hashlib
 import logging
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -136,13 +137,13 @@ class Retrieval:
         return shares, probabilities
 
     def _evidence(self, neighbours: Tensor, similarities: Tensor) -> list[Evidence]:
-        places = neighbours[similarities.isfinite()]
-        columns = (places, self.store.answers[places], similarities[similarities.isfinite()])
-        table = self.model.vocabulary.answers
-        return [
-            Evidence(*self.store.records[place], table[answer], similarity, place >= self.store.trained)
-            for place, answer, similarity in zip(*(column.tolist() for column in columns), strict=True)
-        ]
+        evidence = []
+        for place, similarity in zip(neighbours.tolist(), similarities.tolist(), strict=True):
+            if math.isfinite(similarity):
+                image, question = self.store.records[place]
+                answer = self.model.vocabulary.answers[int(self.store.answers[place])]
+                evidence.append(Evidence(image, question, answer, similarity, place >= self.store.trained))
+        return evidence
 
     # Teaching and forgetting
 
