@@ -46,7 +46,7 @@ class ModelConfig:
     data_dir: str | None = None
     epoch: int | None = None  # the one that the weights are from, counted from 1; None if not recorded
     wordings: str | None = None  # training's, from `Wordings.encode`; None if not recorded
-    trained_images: str | None = None  # digests of the images that it was trained on; None if not recorded
+    trained_images: str | None = None  # digests of what it was trained on, by `HeldOut`; None if not recorded
     reading: dict[str, Any] = field(default_factory=lambda: asdict(Reading()))  # how it opens images
 
     def __post_init__(self) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import platformdirs
 from tqdm import tqdm
 
 EARLIER = re.compile(r"earlier-(\d+)")
@@ -62,6 +63,10 @@ def unused_name(path: Path) -> Path:
     """`path`, or the first of NAME-2.SUFFIX, NAME-3.SUFFIX and so on that does not exist."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
     return next(name for name in itertools.chain([path], numbered) if not os.path.lexists(name))
+
+
+def cache_folder(given: str | os.PathLike[str] | None = None) -> Path:
+    return Path(given or os.environ.get("VQA_CACHE_DIR") or platformdirs.user_cache_dir("vqa")).expanduser()
 
 
 def in_units(size: float) -> str:

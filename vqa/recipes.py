@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
-import platformdirs
 from hydra.core.global_hydra import GlobalHydra
 from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 
 from vqa.errors import VQAError
+from vqa.files import cache_folder
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel has conf/ inside the package, and a checkout beside it.
@@ -92,4 +92,4 @@ def _on_data(names: list[str], value: Any, otherwise: Any, *, _root_: DictConfig
 
 
 OmegaConf.register_new_resolver("on_data", _on_data, replace=True)
-OmegaConf.register_new_resolver("user_cache", lambda: platformdirs.user_cache_dir("vqa"), replace=True)
+OmegaConf.register_new_resolver("user_cache", lambda: str(cache_folder()), replace=True)

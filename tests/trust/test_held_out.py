@@ -12,7 +12,8 @@ from tests import support
 from vqa import Answerer
 from vqa.checkpoint import read_checkpoint, write_checkpoint
 from vqa.datamodules import CustomDataModule
-from vqa.models import Guess
+from vqa.models import SAN, Guess
+from vqa.nn.layers import NoAttention
 
 IMAGES = 40
 
@@ -44,9 +45,19 @@ def numbers(scored):
     return {number(row["image"]) for row in support.predictions(scored)}
 
 
-def trained_on(**keys):
-    data = CustomDataModule(questions="table.csv", images="pictures", **keys)
-    return {number(example.image) for example in data.dataset.read("train")}
+def drawn(data, split):
+    return {number(example.image) for example in data.dataset.read(split)}
+
+
+def trainer(**keys):
+    return Trainer(accelerator="cpu", enable_progress_bar=False, logger=False, **keys)
+
+
+def scored_on(model, data, split="test"):
+    data.output_dir = Path(split)
+    data.output_dir.mkdir(exist_ok=True)
+    (trainer().test if split == "test" else trainer().validate)(model, data, verbose=False)
+    return numbers(data.output_dir)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -62,16 +73,10 @@ def test_however_a_table_changes_no_held_out_score_has_a_trained_image(seed, fol
 
     first = random_table("first.csv")
     model = Guess.from_datamodule(first)
-    trained = {number(example.image) for example in first.examples("train")}
     for data in (first, random_table("second.csv"), random_table("third.csv")):
-        trainer = Trainer(accelerator="cpu", enable_progress_bar=False)
-        for split, score in (("val", trainer.validate), ("test", trainer.test)):
-            data.output_dir = Path(split)
-            data.output_dir.mkdir(exist_ok=True)
-            drawn = {number(example.image) for example in data.dataset.read(split)}
-            if drawn - trained:
-                score(model, data, verbose=False)
-                assert numbers(data.output_dir) == drawn - trained
+        for split in ("val", "test"):
+            if new := drawn(data, split) - drawn(first, "train"):
+                assert scored_on(model, data, split) == new
 
 
 def test_another_fold_is_neither_scored_nor_calibrated_on_trained_images(folder, capsys):
@@ -82,11 +87,48 @@ def test_another_fold_is_neither_scored_nor_calibrated_on_trained_images(folder,
     assert "trained on every picture" in capsys.readouterr().err
 
 
+def test_a_users_own_fold_of_questions_is_not_calibrated_on_once_trained(folder, capsys):
+    def fold(held_out):
+        rows = [
+            (f"{n}.png", f"Is it {word}?", "yes", "val" if word == held_out else "train")
+            for n in range(6)
+            for word in ("red", "dark")
+        ]
+        return [*support.table(Path(f"{held_out}.csv"), rows), "data.images=pictures"]
+
+    run = support.train("run", *fold("red"), "model=guess")
+    assert all(row["calibrated"] for row in support.predictions(run))
+    with pytest.raises(SystemExit):
+        support.evaluate("other", f"checkpoint={support.best(run)}", *fold("dark"), "calibrate=true")
+    assert "trained on every picture" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("folders", [("pictures", "empty"), ("empty", "pictures")])
+def test_a_trained_image_is_known_when_its_file_has_come_or_gone(folders, folder):
+    Path("empty").mkdir()
+    write("table.csv", [f"{n}.png" for n in range(IMAGES)])
+    first, second = (CustomDataModule(questions="table.csv", images=f, test_fraction=0.4) for f in folders)
+    model = Guess.from_datamodule(first)
+    assert scored_on(model, second) == drawn(second, "test") - drawn(first, "train") != drawn(second, "test")
+
+
+def test_a_data_module_notices_that_its_model_was_trained_further(folder):
+    write("table.csv", [f"{n}.png" for n in range(IMAGES)])
+    first, second = (
+        CustomDataModule(questions="table.csv", images="pictures", test_fraction=share)
+        for share in (0.6, 0.3)
+    )
+    model = SAN.from_datamodule(first, attention=NoAttention)
+    assert scored_on(model, first) == drawn(first, "test")
+    trainer(max_steps=1).fit(model, second)
+    assert scored_on(model, first) == drawn(first, "test") - drawn(second, "train") != drawn(first, "test")
+
+
 @pytest.mark.parametrize("is_released", [False, True])
 def test_init_from_passes_its_images_on(is_released, folder):
     data = [*write("table.csv", [f"{n}.png" for n in range(IMAGES)]), "model=blind"]
     first = support.train("first", *data, "data.val_fraction=0.3") / "checkpoints" / "best.ckpt"
-    trained = trained_on(val_fraction=0.3)
+    trained = drawn(CustomDataModule(questions="table.csv", images="pictures", val_fraction=0.3), "train")
     if is_released:
         contents = read_checkpoint(first)
         contents["vqa"]["trained_images"] = None

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any, Protocol
 
 import numpy as np
-import platformdirs
 import torch
 from pydantic import Field
 from pytorch_lightning import LightningDataModule
@@ -34,6 +33,7 @@ from vqa.devices import choose_device
 from vqa.errors import VQAError
 from vqa.evaluation.wording import Wordings
 from vqa.features.frozen import FrozenNetworks
+from vqa.files import cache_folder
 from vqa.recipes import default_settings
 from vqa.result import Answer
 from vqa.text import READING
@@ -115,8 +115,7 @@ class BaseDataModule(LightningDataModule):
         self.profile = profile
         self._has_batch_size = batch_size is not None
         self.data_dir = Path(data_dir or os.environ.get("VQA_DATA_DIR", "data")).expanduser().absolute()
-        cache_dir = cache_dir or os.environ.get("VQA_CACHE_DIR") or platformdirs.user_cache_dir("vqa")
-        self.cache_dir = Path(cache_dir).expanduser()
+        self.cache_dir = cache_folder(cache_dir)
         self.backbone = {"name": backbone} if isinstance(backbone, str | PathLike) else backbone or {}
         self.text_model = str(text_model)
         self.download = download
@@ -327,7 +326,8 @@ class BaseDataModule(LightningDataModule):
             return
         model: Any = self.trainer.lightning_module
         needed = {"fit": self.fit_splits, "validate": [self.validation_split]}.get(stage, ["test"])
-        if self.config is None or self.config.identity() != model.config.identity():
+        is_same = self.config is not None and self.config.identity() == model.config.identity()
+        if not (is_same and self.held_out.covers(model.config)):
             self.open_trained(model)
         starts_training = stage == "fit" and not self._is_for_training
         self._is_for_training |= starts_training

@@ -2,12 +2,16 @@
 
 Where the product drew a split, questions about such images leave it. Where the user or a benchmark's
 authors drew it, they stay and are marked, so that the scores on new images can stand beside the total.
+
+A checkpoint records one set of digests. Each training image adds that of its content, or of its name if it
+has no file. A user's own data adds two more kinds: each name's, inverted, by which an image is known once its
+file is gone; and each question's, XORed with its image's.
 """
 
 import base64
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,7 +43,9 @@ class Overlap:
 
     kept: np.ndarray  # [questions as read] bool
     is_trained: np.ndarray  # [kept questions] bool: the model was trained on the image
-    is_shared: np.ndarray  # [kept questions] bool: the prepared training split has the image too
+    is_shared: (
+        np.ndarray
+    )  # [kept questions] bool: a new question about an image of the prepared training split
 
     @property
     def left_out(self) -> int:
@@ -72,6 +78,10 @@ class HeldOut:
         self.trained = np.union1d(self.trained, self.image_ids(dataset, images))
         return len(self.trained) > known
 
+    def covers(self, config: ModelConfig) -> bool:
+        """False if the model has since been trained on further data."""
+        return bool(np.isin(_decode(config.trained_images or ""), self.trained).all())
+
     def record_in(self, config: ModelConfig) -> None:
         known = np.union1d(self.trained, _decode(config.trained_images or ""))
         config.trained_images = base64.urlsafe_b64encode(known.astype(IMAGE_ID).tobytes()).decode()
@@ -81,14 +91,19 @@ class HeldOut:
         splits = {name: cache.parsed() for name, cache in caches.items()}
         ids = {name: self.image_ids(caches[name].dataset, split.images) for name, split in splits.items()}
         in_training = ids.pop("train", np.empty(0, IMAGE_ID))
-        if trains:
-            self.trained = np.union1d(self.trained, in_training)
+        if trains and "train" in splits:
+            recorded = _recorded(caches["train"].dataset, splits["train"], in_training)
+            self.trained = np.union1d(self.trained, recorded)
         self.overlaps = {}
         for name, image_ids in ids.items():
             cache = caches[name]
-            image_of_row = splits[name].image
-            is_trained = np.isin(image_ids, self.trained)[image_of_row]
-            is_shared = np.isin(image_ids, in_training)[image_of_row]
+            split = splits[name]
+            names = _text_ids(split.images)
+            other_ids = np.where(image_ids == names, ~names, names)  # if its file has come or gone since
+            is_trained = np.isin([image_ids, other_ids], self.trained).any(0)[split.image]
+            is_shared = np.isin(image_ids, in_training)[split.image]
+            if is_shared.any():
+                is_shared &= ~np.isin(_question_ids(split, image_ids), self.trained)
             is_divided = (is_trained.any() or not self.is_complete) and cache.dataset.is_divided(name)
             if is_divided and not self.is_complete and not cache.dataset.is_public:
                 log.warning(UNKNOWN_IMAGES, name)
@@ -119,11 +134,10 @@ class HeldOut:
             paths = [_path_or_none(dataset, image) for image in images]
             digests = iter(digest_files([path for path in paths if path], self.cache_dir))
             found = [path and next(digests) for path in paths]
-        hexadecimal = (
-            digest if isinstance(digest, str) else digest_bytes(image.encode(errors="replace"))
-            for image, digest in zip(images, found, strict=True)
-        )
-        return np.frombuffer(bytes.fromhex("".join(digest[:16] for digest in hexadecimal)), IMAGE_ID)
+        has_file = [isinstance(digest, str) for digest in found]
+        ids = _text_ids(images)
+        ids[has_file] = _ids(digest for digest in found if isinstance(digest, str))
+        return ids
 
     def _recover(self, config: ModelConfig) -> np.ndarray | None:
         """Formats 1 and 2 record no images, so they are read from the training split, if it is unchanged."""
@@ -139,8 +153,26 @@ class HeldOut:
                 continue
             now = Counter(Vocabulary.of(train, None, rule).seen)
             if then.total() == now.total() and (then - now).total() <= EDITED_SHARE * then.total():
-                return self.image_ids(dataset, train.images)
+                return _recorded(dataset, train, self.image_ids(dataset, train.images))
         return None
+
+
+def _recorded(dataset: Dataset, train: ParsedSplit, image_ids: np.ndarray) -> np.ndarray:
+    if dataset.is_public:  # its splits never change, and VQA's questions would add megabytes
+        return image_ids
+    return np.concatenate([image_ids, ~_text_ids(train.images), _question_ids(train, image_ids)])
+
+
+def _question_ids(split: ParsedSplit, image_ids: np.ndarray) -> np.ndarray:
+    return image_ids[split.image] ^ _text_ids(text.casefold() for text in split.texts)
+
+
+def _text_ids(texts: Iterable[str]) -> np.ndarray:
+    return _ids(digest_bytes(text.encode(errors="replace")) for text in texts)
+
+
+def _ids(digests: Iterable[str]) -> np.ndarray:
+    return np.array([int(digest[:16], 16) for digest in digests], np.uint64)
 
 
 def _decode(text: str) -> np.ndarray:

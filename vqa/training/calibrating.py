@@ -76,7 +76,7 @@ def refuse_other_training_split(model: Model, data: BaseDataModule) -> None:
 def calibration_rows(data: BaseDataModule) -> np.ndarray:
     """[validation questions] bool: those about new images.
 
-    Where they are too few, because the user's split shares its images by design, the shared ones count too.
+    If they are too few, as when a split shares its images by design, new questions on those count too.
     """
     overlap = data.held_out.overlaps[data.validation_split]
     is_new = ~overlap.is_trained

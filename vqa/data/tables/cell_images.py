@@ -3,7 +3,6 @@
 import ast
 import base64
 import io
-import os
 import posixpath
 import re
 from contextlib import suppress
@@ -11,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 from PIL import Image
 
 from vqa.data.tables.cells import flattened, is_filled, required_text
 from vqa.digests import digest_bytes
 from vqa.errors import VQAError
-from vqa.files import replacing
+from vqa.files import cache_folder, replacing
 
 _NAME = re.compile(r"cell-([0-9a-f]{32})")
 # How JPEG, PNG, GIF, WebP, TIFF and BMP begin in base64. Any other format is told by its length.
@@ -30,8 +28,7 @@ _URL_SAFE = str.maketrans("-_", "+/", " \t\r\n=")
 
 class CellImages:
     def __init__(self, cache_dir: Path | None = None) -> None:
-        cache_dir = cache_dir or Path(os.environ.get("VQA_CACHE_DIR") or platformdirs.user_cache_dir("vqa"))
-        self.cache_dir = cache_dir.expanduser().absolute()
+        self.cache_dir = cache_folder(cache_dir).absolute()
         self.folder = self.cache_dir / "pictures"
 
     def name_of(self, cell: Any) -> str | None:

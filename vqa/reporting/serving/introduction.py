@@ -1,18 +1,16 @@
 """What a model is for, told to someone who did not train it."""
 
 import logging
-import os
 from collections import Counter, defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
-
 from vqa.checkpoint import ModelConfig
 from vqa.data.example import Example
 from vqa.data.opening import open_dataset
 from vqa.errors import VQAError
+from vqa.files import cache_folder
 from vqa.sharing.about import read_about
 
 _KINDS = 12
@@ -47,8 +45,7 @@ class Introduction:
 
     def _from_data(self) -> Examples:
         data_dir = Path(self._config.data_dir or "data")
-        cache_dir = Path(os.environ.get("VQA_CACHE_DIR") or platformdirs.user_cache_dir("vqa"))
-        dataset = open_dataset(self._config.data or {}, data_dir, self._trust, cache_dir)
+        dataset = open_dataset(self._config.data or {}, data_dir, self._trust, cache_folder())
         split = "val" if "val" in dataset.splits else "train"
         dataset.require([split], images=False, download=False)
         known = set(self._config.vocabulary.answers)  # the table may have changed since training
