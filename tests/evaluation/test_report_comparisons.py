@@ -64,6 +64,16 @@ def test_an_evaluation_of_another_split_is_refused_beside_runs(tmp_path, capsys)
     assert "Add --split test" in capsys.readouterr().err
 
 
+def test_a_report_keeps_other_files_of_its_names(tmp_path):
+    scored = evaluation(tmp_path / "old", range(10), right={0})
+    (tmp_path / "paper").mkdir()
+    (tmp_path / "paper" / "report.tex").write_text("My thesis", encoding="utf-8")
+    for _ in range(2):
+        report(tmp_path / "paper", scored)
+    kept = tmp_path.glob("paper/earlier-*/*")
+    assert [path.read_text(encoding="utf-8") for path in kept] == ["My thesis"]
+
+
 def test_runs_of_different_code_are_never_seeds_of_one_row(tmp_path):
     def add(seed, code):
         path = write_run(tmp_path / str(seed), np.full(QUESTIONS, seed / 4), seed=seed) / "run.json"

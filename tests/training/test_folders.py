@@ -122,6 +122,20 @@ def test_an_evaluation_never_mixes_with_a_run_or_an_earlier_evaluation(finished,
     assert list(metrics(folder)) == ["val"] and not (folder / "gallery.html").exists()
 
 
+def test_an_evaluation_leaves_a_trainers_checkpoints_and_takes_its_submissions_along(finished, tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    checkpoint = Path(shutil.copy(best(finished), tmp_path / "checkpoints" / "epoch-1.ckpt"))
+    evaluate(tmp_path, f"checkpoint={checkpoint}")
+    assert checkpoint.exists()
+
+    folder = tmp_path / "evaluation"
+    for name in ("v2_OpenEnded_mscoco_test2015_lightningvqa_results.json", "visual7w_test_results.json"):
+        (folder / name).write_text("[]", encoding="utf-8")
+    first = contents(folder)
+    evaluate(tmp_path, f"checkpoint={checkpoint}")
+    assert contents(folder / "earlier-1") == first
+
+
 def test_scoring_a_file_keeps_the_earlier_scores_and_the_file(shapes, finished, tmp_path):
     answers = Path(shutil.copy(finished / "predictions.jsonl", tmp_path))
     for _ in range(2):

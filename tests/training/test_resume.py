@@ -170,6 +170,18 @@ def test_resuming_after_training_labels_or_images_were_corrected_is_refused(tmp_
     assert contents(folder) == before
 
 
+def test_resuming_after_the_choices_were_corrected_is_refused(tmp_path, capsys):
+    def data(wrong):
+        rows = f"image,question,answer,A,B\na.png,Which?,oak,oak,{wrong}\nb.png,Which?,tin,oak,tin\n"
+        (tmp_path / "q.csv").write_text(rows, encoding="utf-8")
+        return ["model=blind", "data=custom", f"data.train={tmp_path / 'q.csv'}", "data.val_fraction=0"]
+
+    folder = train(tmp_path / "run", *data("wax"), "resume=true")
+    with pytest.raises(SystemExit):
+        train(folder, *data("tin"), "resume=true")
+    assert "training questions have changed" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("typed", "examples"), [([], None), (["logger.examples=16"], 16)])
 def test_a_released_runs_default_number_of_examples_is_not_taken_as_a_request(typed, examples, tmp_path):
     stored = json.loads((Path(__file__).parents[1] / "release2/stored/stopped/memvqa/run.json").read_bytes())

@@ -105,7 +105,7 @@ def _read_results(row: "Row", split: str, trust: bool) -> None:
             if row.results and result.questions.tobytes() != row.results[0].questions.tobytes():
                 raise VQAError(
                     f"{run.folder} was scored on other {split} questions than the other seeds of its row. "
-                    f"If the data changed, delete the runs' {split}/ folders."
+                    "Report them apart, or evaluate each and give the evaluations' folders."
                 )
             row.results.append(result)
 

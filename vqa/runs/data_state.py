@@ -18,9 +18,11 @@ def questions_digest(caches: Iterable["SplitCache"]) -> str:
 
 
 def examples_digest(split: "ParsedSplit") -> str:
-    """Of one split's questions and answers, whatever else its files hold."""
-    numbers = (split.label, split.human_answers.values, split.image)
-    return digest_value([split.texts, split.answers, *(array.tolist() for array in numbers)])
+    """Of one split's questions, answers and choices, whatever else its files hold."""
+    numbers = (split.label, split.human_answers.values, split.choices.values, split.image)
+    return digest_value(
+        [split.texts, split.answers, split.candidates, *(array.tolist() for array in numbers)]
+    )
 
 
 def pictures_digest(

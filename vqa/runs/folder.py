@@ -29,7 +29,8 @@ _RESULTS = (*SCORES, "checkpoints/*.ckpt", "calibrated.ckpt")
 _WRITTEN = (
     *SCORES,
     *("checkpoints", "log", FILE_NAME, ".hydra", "train.log", "wandb"),
-    *("calibrated.ckpt", "gallery.html", "own_pictures", "results.zip", "vqa_*_results.json", "evaluate.log"),
+    *("calibrated.ckpt", "gallery.html", "own_pictures", "evaluate.log"),
+    *("results.zip", "*_lightningvqa_results.json", "visual7w_*_results.json"),
 )
 
 
@@ -43,7 +44,8 @@ def run_folder(path: Path) -> Path:
 
 
 def holds_run(folder: Path) -> bool:
-    return (folder / FILE_NAME).exists() or last_checkpoint(folder).exists()
+    """Also one of a plain Lightning Trainer, which names its checkpoints after their epoch."""
+    return (folder / FILE_NAME).exists() or any(folder.glob("checkpoints/*.ckpt"))
 
 
 def earlier_results(folder: Path) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 from tabulate import tabulate
 
 from vqa.data.tables.writing import without_formula
+from vqa.files import set_aside
 from vqa.reporting.rendering import render
 from vqa.reporting.sweep.plots import build_plots
 from vqa.reporting.sweep.report import RARE, Accuracy, Line, Report
@@ -37,12 +38,18 @@ LATEX = str.maketrans(
 
 def write_report(report: Report, folder: Path) -> None:
     tables = build_tables(report)
+    files = {
+        "report.md": markdown(tables).encode(),
+        "report.tex": latex(tables).encode(),
+        "report.csv": spreadsheet(report).encode("utf-8-sig"),  # Excel needs the mark to read UTF-8
+        "report.html": page(report, tables).encode(),
+    }
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "report.md").write_text(markdown(tables), encoding="utf-8")
-    (folder / "report.tex").write_text(latex(tables), encoding="utf-8")
-    # Excel reads a CSV file as UTF-8 only if it has a byte order mark.
-    (folder / "report.csv").write_text(spreadsheet(report), encoding="utf-8-sig", newline="")
-    (folder / "report.html").write_text(page(report, tables), encoding="utf-8")
+    present = {name: (folder / name).read_bytes() for name in files if (folder / name).is_file()}
+    if not present.items() <= files.items():  # report.tex may be somebody's paper
+        set_aside(folder, present, "The earlier report")
+    for name, contents in files.items():
+        (folder / name).write_bytes(contents)
 
 
 def terminal(tables: Sequence[Table]) -> str:
