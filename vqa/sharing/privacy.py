@@ -11,7 +11,8 @@ WITHHELD = "(withheld)"
 
 # The data settings whose text says how a table is read. Any other text may name a file or quote a cell.
 _READING_KEYS = {"_target_", "name", "task", "train_on", "metric", "answer_kind", "separator", "encoding"}
-_READING_KEYS |= {"columns", "splits"}
+_READING_KEYS |= {"columns"}
+_CELL_KEYS = ("where", "splits", "sheet")  # here a number too may quote the table
 
 
 def is_public(data: Mapping[str, Any] | None) -> bool:
@@ -34,7 +35,7 @@ def withhold_data(
         return value if is_plain else stand_in(value)
 
     return {
-        key: value if key in _READING_KEYS else withheld(value, quotes_cells=key in ("where", "sheet"))
+        key: value if key in _READING_KEYS else withheld(value, quotes_cells=key in _CELL_KEYS)
         for key, value in data.items()
     }
 

@@ -43,8 +43,10 @@ def _withhold_own_data(contents: dict[str, Any]) -> None:
     header["data"] = header["data"] and withhold_data(header["data"])
     if isinstance((header["backbone"] or {}).get("source"), list):  # files of imported features
         header["backbone"]["source"] = [WITHHELD]
-    if header["parts"]["model"].get("name") != "guess":  # the one model that reads a question's type
-        header["vocabulary"] = header["vocabulary"] | {"types": [WITHHELD]}
+    if contents["state_dict"].get("_extra_state", {}) is not None:  # only format 1's guess reads these labels
+        header["vocabulary"] = header["vocabulary"] | {
+            "types": [WITHHELD] * len(header["vocabulary"]["types"])
+        }
     contents["assessor"]["validation"] = _without_breakdowns(contents["assessor"]["validation"])
 
 

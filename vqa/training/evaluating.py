@@ -17,6 +17,7 @@ from vqa.errors import VQAError
 from vqa.evaluation.outputs import read_rows
 from vqa.models.base import Model
 from vqa.result import Result
+from vqa.sharing.privacy import WITHHELD
 from vqa.training.calibrating import Calibrator, refuse_other_training_split
 from vqa.training.lightning_fixes import endings_of_ranks
 from vqa.training.progress import say_needs
@@ -105,12 +106,17 @@ def _datamodule(model: Model, settings: EvaluateSettings) -> BaseDataModule:
 def _changed(stored: dict[str, Any], changes: dict[str, Any], trust: bool) -> dict[str, Any]:
     """The checkpoint's data settings with the command line's `data.KEY=VALUE` over them."""
     cls = find_class("data set", stored, Dataset, trust)  # type: ignore[type-abstract]
-    merged = dict(stored)
+    merged = stored | {key: None for key in getattr(cls, "path_keys", ()) if stored.get(key) == WITHHELD}
     for key, value in changes.items():
         if key not in (*stored, *inspect.signature(cls).parameters, "metric"):
             raise VQAError(f"The checkpoint's data set has no key data.{key}.")
         is_nested = isinstance(value, dict) and isinstance(stored.get(key), dict)
         merged[key] = stored[key] | value if is_nested else value
+    if key := next((key for key, value in merged.items() if WITHHELD in str(value)), ""):
+        raise VQAError(
+            f"The saved folder withholds the values of data.{key}. Give them again, or replace all of its "
+            "data settings with data=NAME."
+        )
     return merged
 
 
