@@ -70,6 +70,8 @@ def test_cases(tmp_path, capsys, case, table, results, keys, accuracy, field):
         ("a.json", [{"question_id": n, "text": a} for n, (*_, a) in enumerate(GIVEN)]),
         ("a.json", [{"question_id": n, "response": [a]} for n, (*_, a) in enumerate(GIVEN)]),
         ("a.json", [{"id": n, "answer": ROWS[n][2], "pred": a} for n, (*_, a) in enumerate(GIVEN)]),
+        ("a.json", [{"id": n, "gt_response": ROWS[n][2], "llava": a} for n, (*_, a) in enumerate(GIVEN)]),
+        ("a.csv", "id,expected output,actual output\n0,no,no\n1,2,2\n2,a cup,?\n"),
         ("a.json", {"0": "no", "1": 2, "2": "?"}),
         ("a.json", {n: {"direct_answer": a} for n, (*_, a) in enumerate(GIVEN)}),
         ("a.json", [{"image": f"/srv/{i}", "question": q, "prediction": a} for i, q, a in GIVEN[:2]]),
@@ -231,10 +233,18 @@ def test_a_reply_that_states_one_choice_points_at_it(tmp_path):
             "The answer is oak.",
         ),
         *("Option A is a metal. The correct option is (B).", "B. It is a tree.", "The answer is B because"),
+        *(
+            "Option B is correct.",
+            "I choose (B).",
+            "B - oak",
+            "Answer: B (oak)",
+            r"So the answer is $\boxed{B}$",
+        ),
     ]
     wrong = [
         *("A", "B. tin", "The answer is A or B.", "The answer is B or C.", "The answer is B, C.", "B tree"),
         *("The answer is not B.", "I don't think the answer is B.", "Answer: B. No, the answer is C.", "1"),
+        *("A or B is correct.", "B is not correct.", "I choose B or C", "B (tin)", "B - C"),
     ]
     assert chosen(tmp_path, right + wrong) == [1] * len(right) + [0] * len(wrong)
 

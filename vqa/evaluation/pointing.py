@@ -12,12 +12,15 @@ from vqa.metrics.answers import answer_key
 
 log = logging.getLogger(__name__)
 
-_MARKUP = re.compile(r"[*`$]|</?answer>")
+_MARKUP = re.compile(r"[*`$]|</?answer>|\\boxed\{|(?<=\{[A-J])\}")
+_VERDICT = re.compile(
+    r"^I(?: would)? (?:choose|pick|select) | is (?:the )?(?:correct|right|best)(?: \w+)?\.?$"
+)
 _STATEMENT = re.compile(
     r"\b(?:answer|(?:correct|right|best) (?:option|choice))(?: is| would be|:):?\s*(.+?)(?=\.\s|\n|$)", re.I
 )
 _NEGATION = re.compile(r"(?:\bnot|n't|\bif|\bwhether)\b[^.\n]*$", re.I)
-_LEADING_LETTER = re.compile(r"(?:(?i:option|choice) )?\(?([A-Z])(?:[).:,]| because\b)")
+_LEADING_LETTER = re.compile(r"(?:(?i:option|choice) )?\(?([A-Z])(?:[).:,]| [-(]| (?:because|since)\b)")
 
 
 def with_choices(examples: Sequence[Example], predictions: Sequence[Prediction]) -> list[Prediction]:
@@ -47,7 +50,7 @@ def with_choices(examples: Sequence[Example], predictions: Sequence[Prediction])
 def _stated(reply: str, offered: Sequence[str]) -> str | None:
     """The one choice that the whole reply names, or else that all its statements of the answer name."""
     text = _MARKUP.sub("", reply).strip()
-    if (choice := _named(text, offered)) is not None:
+    if (choice := _named(_VERDICT.sub("", text), offered)) is not None:
         return choice
     statements = [s for s in _STATEMENT.finditer(text) if not _NEGATION.search(text[: s.start()][-80:])]
     named = {_named(statement, offered, may_go_on=True) for statement in [s[1] for s in statements] or [text]}
@@ -57,10 +60,14 @@ def _stated(reply: str, offered: Sequence[str]) -> str | None:
 def _named(text: str, offered: Sequence[str], may_go_on: bool = False) -> str | None:
     position = letter_position(text.rstrip(".!"), offered)
     if position is None and may_go_on and (leading := _LEADING_LETTER.match(text)):
-        rest = text[leading.end() :].strip(" .")
+        rest = text[leading.end() :].strip(" .()")
+        letter = letter_position(leading[1], offered) or 0
         # `A, B`, `A) or B)` and a letter before another letter's choice name two.
-        if not re.search(r"\b[B-J]\b|^A$", rest) and _named(rest, offered) is None:
-            position = letter_position(leading[1], offered)
+        if not re.search(r"\b[B-J]\b|^A$", rest) and _named(rest, offered) in (
+            None,
+            *offered[letter : letter + 1],
+        ):
+            position = letter
     if position is not None and position < len(offered):
         return offered[position]
     same = {choice for choice in offered if answer_key(choice, "phrase") == answer_key(text, "phrase")}

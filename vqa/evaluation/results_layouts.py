@@ -28,7 +28,10 @@ REPLY = re.compile(
     r".*(pred|predicted|prediction|generated|generation|response|reply|output|completion)s?(answer|text)?s?"
     r"|text|(model|direct)answer"
 )
-TRUTH = re.compile(r"(gt|gold|true|correct|groundtruth|truth|label|target|reference)s?(answers?)?")
+TRUTH = re.compile(
+    r"(gt|gold|true|correct|groundtruth|truth|label|target|reference|expected)s?"
+    r"((answer|response|reply|output|completion|text|label)s?)?"
+)
 
 _KEY_NAMES = [*chain(*KEYS.values())]
 _ANY_KEY = Columns({"key": _KEY_NAMES}, required=["key"])
