@@ -9,7 +9,7 @@ env: $(INSTALLED)
 
 $(INSTALLED): requirements.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[dashboard,serve,vlm,dev]"
+	$(BIN)/python -m pip install --editable ".[dashboard,serve,vlm,export,dev]"
 	touch $@
 
 test: env

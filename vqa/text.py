@@ -1,7 +1,10 @@
 """Questions into words, in any script, with nothing to download."""
 
+import mimetypes
+import os
 import re
 import unicodedata
+from collections.abc import Sequence
 
 import regex
 
@@ -88,3 +91,14 @@ def _fold(text: str) -> str:
 
 def _too_long(question: str, size: str, limit: int) -> VQAError:
     return VQAError(f"The question {question[:40]!r}... has {size}; the limit is {limit:,}. Shorten it.")
+
+
+def typing_mistake(questions: Sequence[str]) -> str | None:
+    """Why these arguments of a command cannot be meant as questions, if they cannot."""
+    for text in questions:
+        looks_like_image = " " not in text and str(mimetypes.guess_type(text)[0]).startswith("image/")
+        if looks_like_image or os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a long question)
+            return f"{text} is a file's name, not a question: run the command once for each picture"
+    if len(questions) > 1 and all(word.isascii() and " " not in word for word in questions):
+        return f'put the question in quotes: "{" ".join(questions)}"'
+    return None

@@ -33,7 +33,11 @@ MARKERS = [
 
 @pytest.fixture
 def marked(hydra_workspace):  # noqa: F811
-    """The overrides of a table that is full of markers."""
+    return marked_table()
+
+
+def marked_table():
+    """Writes a table that is full of markers into the current folder, and returns its overrides."""
     folder = Path("zebrafolder")
     support.shapes(folder, images=(8, 4, 0))
     with (folder / "questions.csv").open(newline="") as file:

@@ -1,14 +1,13 @@
 """`vqa-ask`: questions about one image."""
 
 import argparse
-import mimetypes
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vqa.cli.answering import checkpoint_parser, load_answerer
 from vqa.cli.errors import friendly_errors
+from vqa.text import typing_mistake
 
 if TYPE_CHECKING:
     from vqa.result import Result
@@ -60,16 +59,9 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--top must be 1 or more")
     if options.figure and options.figure.suffix.lower() not in FIGURE_FORMATS:
         parser.error(f"--figure {options.figure.name}: end its name in one of {', '.join(FIGURE_FORMATS)}")
-    for file in filter(_names_a_file, options.questions):
-        parser.error(f"{file} is a file's name, not a question: run vqa-ask once for each picture")
-    if len(options.questions) > 1 and all(word.isascii() and " " not in word for word in options.questions):
-        parser.error(f'put the question in quotes: "{" ".join(options.questions)}"')
+    if mistake := typing_mistake(options.questions):
+        parser.error(mistake)
     return options
-
-
-def _names_a_file(text: str) -> bool:
-    looks_like_image = " " not in text and str(mimetypes.guess_type(text)[0]).startswith("image/")
-    return looks_like_image or os.path.isfile(text)  # noqa: PTH113 (Path.is_file raises on a long question)
 
 
 def _as_text(question: str, result: "Result") -> str:

@@ -8,7 +8,7 @@ The tail starts it on one blank image, skips the blocks before the cut, and ther
 
 import copy
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
@@ -46,12 +46,17 @@ class Front(nn.Module):
         self.shape = (height, width)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        with self.network.trunk.get_submodule(self.first_tuned).register_forward_pre_hook(_stop):
-            try:
-                self.network(pixels)
-            except _Stopped as stopped:
-                return as_float16(self._as_grid(stopped.args[0]))
-        raise AssertionError("the network did not reach its tuned blocks")
+        inputs = []
+
+        def stop(_: nn.Module, arguments: tuple[Any, ...]) -> None:
+            inputs.append(arguments[0])
+            if not torch.compiler.is_exporting():  # an exception breaks a trace, which drops unused blocks
+                raise _Stopped
+
+        block = self.network.trunk.get_submodule(self.first_tuned)
+        with block.register_forward_pre_hook(stop), suppress(_Stopped):
+            self.network(pixels)
+        return as_float16(self._as_grid(inputs[0]))
 
     def check(self, name: str) -> None:
         """Refuses a network whose grid depends on more than the cut carries, or not on the tuned blocks."""
@@ -140,11 +145,7 @@ class _Skipped(nn.Module):
 
 
 class _Stopped(Exception):
-    """Carries a block's arguments out of the network's `forward`."""
-
-
-def _stop(_: nn.Module, arguments: tuple[Any, ...]) -> None:
-    raise _Stopped(*arguments)
+    """Leaves the network's `forward` at the cut."""
 
 
 def _blocks(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
