@@ -27,8 +27,8 @@ SMALL = ["model=san", "backbone=resnet18", "backbone.weights=random", "backbone.
 
 
 def predicting(bench: Bench) -> Iterator[Figure]:
-    small = _trained(bench, *SMALL)
-    yield speed(bench, small if bench.quick else _trained(bench, "experiment=best"))
+    small = briefly_trained(bench, *SMALL)
+    yield speed(bench, small if bench.quick else briefly_trained(bench, "experiment=best"))
     few, many = (8, 16) if bench.quick else (2_000, 20_000)
     low, high = (_peak_megabytes(bench, small, count) for count in (few, many))
     what = f"vqa-predict with a small backbone: peak memory at {many:,} images, against {few:,}"
@@ -62,7 +62,7 @@ def speed(bench: Bench, checkpoint: Path) -> Figure:
     return Figure(what, 100 * ours / bare, "%", f"{number(ours)} and {number(bare)} images/s", at_least=85)
 
 
-def _trained(bench: Bench, *overrides: str) -> Path:
+def briefly_trained(bench: Bench, *overrides: str) -> Path:
     """One epoch on a few made-up rows: the time of an answer does not depend on its being right."""
     folder = Path(tempfile.mkdtemp(dir=bench.folder))
     rows = [

@@ -24,6 +24,7 @@ SECTIONS = {  # each one's module and function, which are imported late so that 
     "extraction": "pictures:extraction",
     "latency": "pictures:latency",
     "predict": "predicting:predicting",
+    "export": "exporting:exporting",
     "startup": "startup:startup",
     "rehearsal": "rehearsal:rehearsal",
     "epoch": "training:epoch",

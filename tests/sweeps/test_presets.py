@@ -2,6 +2,7 @@
 
 import functools
 import json
+import random
 
 import pytest
 from hydra import compose, initialize_config_dir
@@ -96,7 +97,7 @@ def data_dir(tmp_path_factory):
         images = {example.image for split in dataset.splits for example in dataset.read(split)}
         for number, path in enumerate(sorted(map(dataset.image_path, images))):
             path.parent.mkdir(parents=True, exist_ok=True)
-            Image.new("RGB", (16, 16), (number, 0, 0)).save(path)
+            Image.frombytes("L", (16, 16), random.Random(number).randbytes(256)).save(path)
     return root
 
 
@@ -104,7 +105,9 @@ def data_dir(tmp_path_factory):
 def test_every_preset_takes_a_training_step(preset, data_dir, hydra_workspace):
     one_step(data_dir, preset)
     (record,) = hydra_workspace.glob("sweep/*/run.json")
-    assert 0 <= json.loads(record.read_bytes())["outcome"]["score"] <= 100
+    score = json.loads(record.read_bytes())["outcome"]["score"]
+    has_validation = expand(preset)[1][-1]["data.train_on"] == "train"
+    assert 0 <= score <= 100 if has_validation else score is None
     assert "train/loss" in (record.parent / "log" / "metrics.csv").read_text(encoding="utf-8")
 
 

@@ -40,6 +40,8 @@ def test_each_job_is_one_closed_run_and_keeps_its_id_when_resumed(wandb_client):
 @pytest.mark.slow
 def test_the_resume_key_keeps_the_id_and_a_fresh_start_does_not(wandb_client):
     toy.main(*OFFLINE, "hydra.run.dir=first")
+    Path("first/checkpoints").mkdir()
+    Path("first/checkpoints/last.ckpt").touch()
     toy.main(*OFFLINE, "hydra.run.dir=second", "resume=first/checkpoints/last.ckpt")
     toy.main(*OFFLINE, "hydra.run.dir=second")
     first, resumed, fresh = offline_runs(".")

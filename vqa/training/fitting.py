@@ -223,6 +223,6 @@ def _validate(checkpoint: Path, setup: TrainingSetup, trainer: Trainer) -> float
 
 def _load(checkpoint: Path, setup: TrainingSetup) -> Model:
     """With this run's pretrained network, which may have moved since the checkpoint was written."""
-    backbone = setup.model.config.backbone or {}
-    moved = backbone.get("source") if Path(backbone.get("source") or "").is_absolute() else None
+    source = (setup.model.config.backbone or {}).get("source")  # a list of files, for imported features
+    moved = source if isinstance(source, str) and Path(source).is_absolute() else None
     return Model.load_from_checkpoint(checkpoint, trust=True, backbone_weights=moved)
