@@ -70,12 +70,13 @@ def agreement(bench: Bench, checkpoint: Path) -> Iterator[Figure]:
     vqa.evaluate(checkpoint, split="test", gallery=0, output_dir=scored)
     rows = [json.loads(line) for line in (scored / "predictions.jsonl").read_bytes().splitlines()]
     config = Answerer.load(checkpoint).config
+    assert config.data and config.data_dir
     dataset = open_dataset(config.data, Path(config.data_dir), False, bench.folder / "cache")
     model = Model(bench.folder / "exported", torch.get_num_threads())
     same, differences = 0, []
     for row in sorted(rows, key=lambda row: row["image"]):
         found = model.ask(dataset.image_path(row["image"]), row["question"])
-        same += found["answer"] == row["prediction"]
+        same += found["answer"] == row["answer"]
         differences.append(abs(found["confidence"] - row["confidence"]))
     detail = f"{len(rows):,} test questions"
     yield Figure("The export: answers that are the checkpoint's", 100 * same / len(rows), "%", detail, 99.5)

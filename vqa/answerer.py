@@ -167,10 +167,9 @@ class Answerer:
 
         chunks = [groups[start : start + size] for start in range(0, len(groups), size)]
         with ThreadPoolExecutor(min(MOST_DECODERS, usable_cores())) as decoders:
+            # `pairwise` looks ahead, so the next chunk is decoded while this one is answered.
             loading = pairwise(chain((decoders.map(load, chunk) for chunk in chunks), [iter(())]))
-            for chunk, (loaded, _) in zip(
-                chunks, loading, strict=True
-            ):  # the next chunk is decoded meanwhile
+            for chunk, (loaded, _) in zip(chunks, loading, strict=True):
                 pairs = list(zip(chunk, loaded, strict=True))
                 pictures = {group[0].image: one for group, one in pairs if isinstance(one, Picture)}
                 examples = [example for group in chunk for example in group if example.image in pictures]

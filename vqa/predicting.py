@@ -93,11 +93,12 @@ class Job:
         self.source = source
         self.scratch = scratch
         self.rows = 0
-        self.added = Cells._fields
+        self.added: tuple[str, ...] = Cells._fields
         self.cells: dict[str, Cells] = {}  # by `_key`
         self._stamps: dict[Path | None, Any] = {}
         self._examples: dict[str, Example] = {}
-        headers, last = {}, None
+        headers: dict[tuple[str, ...], None] = {}
+        last = None
         for query in progress(source.queries(scratch), "Reading", "rows"):
             self.rows += 1
             headers[query.header] = None

@@ -95,9 +95,9 @@ def data_dir(tmp_path_factory):
     for name in ("daquar", "cocoqa", "vqa", "visual7w"):
         dataset = build(name, root)
         images = {example.image for split in dataset.splits for example in dataset.read(split)}
-        for number, path in enumerate(sorted(map(dataset.image_path, images))):
+        for path in map(dataset.image_path, images):
             path.parent.mkdir(parents=True, exist_ok=True)
-            Image.frombytes("L", (16, 16), random.Random(number).randbytes(256)).save(path)
+            Image.frombytes("L", (16, 16), random.Random(path.name).randbytes(256)).save(path)
     return root
 
 

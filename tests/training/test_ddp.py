@@ -19,7 +19,9 @@ TUNED = ["backbone.tune=1", "optim.backbone_lr=0.1", "backbone.views=1"]
 # 72 questions in steps of 71 and 1, and 21 to score: shares are uneven, and one is empty.
 RUN = [
     "model=memvqa",
-    "model.dropout=0",
+    "model.dropout=0",  # each rank draws its own dropout
+    "regularization.region_dropout=0",
+    "regularization.channel_dropout=0",
     "batch_size=71",
     "trainer.max_epochs=3",
     "optim.name=sgd",

@@ -50,7 +50,7 @@ def test_the_last_block_is_trained_at_its_own_rate_and_saved_alone(run):
     for name, tensor in model.backbone_tail.state_dict().items():
         assert torch.equal(tensor, before[name]) == (name not in parameters), name  # BatchNorm's statistics
     row = next(row for row in log_rows(run / "log" / "metrics.csv") if row["train/loss"])
-    assert float(row["lr/backbone"]) / float(row["lr/answering"]) == pytest.approx(5e-5 / 1e-3)
+    assert float(row["lr/backbone"]) / float(row["lr/answering"]) == pytest.approx(5e-5 / model.lr)
 
 
 def test_it_is_scored_shared_asked_and_taught_on_whole_pictures(run, shapes, tmp_path):
@@ -87,8 +87,8 @@ def test_recall_is_grounded_through_a_tuned_pooling_head(shapes, tmp_path):
     frozen = train(tmp_path / "frozen", *options)
     tuned = train(tmp_path / "tuned", *options, "backbone.tune=1", "trainer.precision=bf16-mixed")
     one, other = (Model.load_from_checkpoint(run / "checkpoints" / "best.ckpt") for run in (frozen, tuned))
-    assert other.is_grounded
-    torch.testing.assert_close(other.grid_centre, one.grid_centre, rtol=0, atol=2e-3)
+    assert other.network.is_grounded
+    torch.testing.assert_close(other.network.grid_centre, one.network.grid_centre, rtol=0, atol=2e-3)
     assert_asks_as_it_scored(Answerer.load(tuned / "checkpoints" / "best.ckpt"), tuned, shapes)
 
 

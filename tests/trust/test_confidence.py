@@ -115,17 +115,18 @@ def test_teaching_uncalibrates_just_the_answers_that_it_bears_on(best, pictures,
     answerer = Answerer.load(best)
     untouched = (pictures / "train1.png", "On which side of the picture is the box?")
     before = answerer.ask(*untouched).confidence
-    answerer.teach(pictures / "train0.png", COLOUR, "crimson")
+    answerer.teach(pictures / "test0.png", COLOUR, "crimson")
     answerer.save(tmp_path / "taught.ckpt")
     taught = Answerer.load(tmp_path / "taught.ckpt")
 
-    lesson = taught.ask(pictures / "train0.png", COLOUR, risk=0.5)
+    lesson = taught.ask(pictures / "test0.png", COLOUR, risk=0.5)
     assert (lesson.answer, lesson.calibrated, lesson.abstained) == ("crimson", False, False)
-    excluded = taught.ask(pictures / "train0.png", COLOUR, choices=["blue", "green"], risk=0.5)
+    excluded = taught.ask(pictures / "test0.png", COLOUR, choices=["blue", "green"], risk=0.5)
     assert excluded.abstained and excluded.warnings
-    similar = Image.open(pictures / "train0.png")
+    similar = Image.open(pictures / "test0.png")
     similar.putpixel((0, 0), (190, 190, 190))
     swayed = taught.ask(similar, COLOUR, risk=0.5)
+    assert swayed.answer == "crimson"
     assert (swayed.calibrated, swayed.abstained, swayed.warnings) == (False, True, [TAUGHT_SINCE])
     result = taught.ask(*untouched)
     assert (result.calibrated, result.confidence) == (True, pytest.approx(before, abs=0.01))

@@ -100,7 +100,7 @@ class Vocabulary:
     def choice_ids(self, choices: Sequence[str]) -> np.ndarray:
         """The answer that each choice is, or else the one that it means; NONE if there is neither."""
         ids = self.answer_ids(choices)
-        for place in np.flatnonzero(ids == NONE):
+        for place in np.flatnonzero(ids == NONE).tolist():
             ids[place] = self._meaning_index.get(meaning(choices[place]), NONE)
         return ids
 

@@ -1,18 +1,15 @@
 """`vqa-export`: a checkpoint as a folder that answers without torch."""
 
 import argparse
-import os
 import shlex
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-import platformdirs
-
 from vqa.cli.answering import checkpoint_parser, load_answerer
 from vqa.cli.errors import friendly_errors
 from vqa.errors import VQAError
-from vqa.files import in_units
+from vqa.files import cache_folder, in_units
 
 EXAMPLES = """\
   vqa-export best.ckpt --out exported
@@ -31,9 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     folder = options.out.expanduser().resolve()
     earlier_files(folder)  # refuses a wrong folder before the checkpoint is loaded
     answerer = load_answerer(options)
-    # Training has left its words' captions in the cache, and each costs a third of an image.
-    cache_dir = os.environ.get("VQA_CACHE_DIR") or platformdirs.user_cache_dir("vqa")
-    answerer.networks.cache_dir = Path(cache_dir).expanduser()
+    answerer.networks.cache_dir = cache_folder()  # which has the captions of training's words
     count, difference = export(answerer, folder)
     size = sum((folder / name).stat().st_size for name in earlier_files(folder))
     print(f"Exported to {folder} ({in_units(size)}).")

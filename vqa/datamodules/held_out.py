@@ -43,9 +43,7 @@ class Overlap:
 
     kept: np.ndarray  # [questions as read] bool
     is_trained: np.ndarray  # [kept questions] bool: the model was trained on the image
-    is_shared: (
-        np.ndarray
-    )  # [kept questions] bool: a new question about an image of the prepared training split
+    is_shared: np.ndarray  # [kept questions] bool: a new question about an image of the training split
 
     @property
     def left_out(self) -> int:
@@ -100,7 +98,7 @@ class HeldOut:
             split = splits[name]
             names = _text_ids(split.images)
             other_ids = np.where(image_ids == names, ~names, names)  # if its file has come or gone since
-            is_trained = np.isin([image_ids, other_ids], self.trained).any(0)[split.image]
+            is_trained = (np.isin(image_ids, self.trained) | np.isin(other_ids, self.trained))[split.image]
             is_shared = np.isin(image_ids, in_training)[split.image]
             if is_shared.any():
                 is_shared &= ~np.isin(_question_ids(split, image_ids), self.trained)

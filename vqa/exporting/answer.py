@@ -128,7 +128,7 @@ class Model:
                 pixels = np.asarray(picture.image.resize((size, size), resampling))
                 picture.computed = self.graphs["image"](pixels=pixels[None])
             self._last_picture = picture
-        return {"picture_ids": np.int64([picture.id]), **picture.computed}
+        return {"picture_ids": np.array([picture.id], np.int64), **picture.computed}
 
     def _read(self, words: list[str], choices: list[str]) -> dict[str, Any]:
         """The classifier's inputs from the text."""
@@ -149,7 +149,7 @@ class Model:
         text = pieces.tokenizer_input(words, reading)
         encoded = graph.tokenizer.encode(text, is_pretokenized=isinstance(text, list))
         is_owner = np.arange(len(words))[:, None] == pieces.piece_owners(words, encoded, reading)
-        return graph(ids=np.int64([encoded.ids]), is_owner=is_owner[None])
+        return graph(ids=np.array([encoded.ids], np.int64), is_owner=is_owner[None])
 
     def _embed_caption(self, word: str) -> np.ndarray:
         """Training's words are in a table, so the large network loads only for a new word."""
@@ -157,7 +157,7 @@ class Model:
             return self._captions[self.vocabulary.word_index[word]]
         graph = self.graphs["captions"]
         caption = pieces.CAPTION.format(pieces.caption_subject(word))
-        return graph(ids=np.int64([graph.tokenizer.encode(caption).ids]))["vector"][0]
+        return graph(ids=np.array([graph.tokenizer.encode(caption).ids], np.int64))["vector"][0]
 
     def _answer(self, found: dict[str, np.ndarray], question: str, choices: list[str], top: int) -> Answer:
         best = np.argsort(-found["open_ended"], kind="stable")[:top]

@@ -183,7 +183,7 @@ def _write(
 def _index_add(target: Any, dim: int, index: Any, source: Any, alpha: float = 1) -> Any:
     """torch.onnx would take ScatterND, whose threads in ONNX Runtime race where an index is repeated."""
     assert alpha == 1
-    along_dim = [-1 if axis == dim % len(source.shape) else 1 for axis in range(len(source.shape))]
+    along_dim: Any = [-1 if axis == dim % len(source.shape) else 1 for axis in range(len(source.shape))]
     indices = op.Expand(op.Reshape(index, along_dim), op.Shape(source))
     return op.ScatterElements(target, indices, source, axis=dim, reduction="add")
 

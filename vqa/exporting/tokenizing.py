@@ -32,7 +32,7 @@ def write_caption_tokenizer(path: Path, original: Any, words: Sequence[str]) -> 
 
 def _from_sentencepiece(original: Any) -> Tokenizer:
     """SigLIP's, for which transformers has no converter. The published tokenizer.json keeps `<` and `/`."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     proto = ModelProto.FromString(original.sp_model.serialized_model_proto())
     scores = [(piece.piece, piece.score) for piece in proto.pieces]

@@ -136,9 +136,8 @@ class CrossValidation:
             human_answers=Ragged.of([] if held else given[row] for row, held in enumerate(is_held)),
         )
         model = construction.build_for(self.model_class, self.settings.parts, self.training, self.data)
-        self.data.collators[
-            "train"
-        ].is_answerable &= ~is_held  # spares the memory a pass over them each epoch
+        # The memory need not pass over the held-out questions in each epoch.
+        self.data.collators["train"].is_answerable &= ~is_held
         trainer = make_trainer(self.settings.trainer, self.folder)
         # `FirstLines` speaks of checkpoints, and a fold writes none.
         trainer.callbacks = [item for item in trainer.callbacks if not isinstance(item, FirstLines)]  # type: ignore[attr-defined]

@@ -47,7 +47,7 @@ def read_queries(
         **keys: Those of `TableFormat`, such as `encoding` and `where`.
     """
     trained_on = trained_on or {}
-    settings = {key: trained_on.get(key) for key in ("task", "separator")}
+    settings: dict[str, Any] = {key: trained_on.get(key) for key in ("task", "separator")}
     settings = {key: value for key, value in [*settings.items(), *keys.items()] if value is not None}
     headers = {role: (trained_on.get("columns") or {}).get(role) for role in ("image", "question", "choices")}
     table_format = TableFormat(columns or headers, **settings)
@@ -98,8 +98,6 @@ class _Queries:
         if not is_decoded_image(cell):
             return self.finder.cells.name_of(cell)
         if id(cell) not in self.encoded:
-            self.encoded[id(cell)] = (
-                cell,
-                self.finder.cells.name_of(cell),
-            )  # kept, so that its id stays its own
+            # The cell is kept, so that no other object takes its id.
+            self.encoded[id(cell)] = (cell, self.finder.cells.name_of(cell))
         return self.encoded[id(cell)][1]

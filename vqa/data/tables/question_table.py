@@ -130,10 +130,8 @@ class TableFormat:
             if all(map(Path.is_file, in_cells)):
                 return table
         table = self._read(paths, cell_images, strict, divided)
-        with (
-            suppress(OSError, ValueError, RuntimeError),
-            replacing(cached) as temporary,
-        ):  # it only saves work
+        # The cache only saves work, so a failure to write it is no error.
+        with suppress(OSError, ValueError, RuntimeError), replacing(cached) as temporary:
             temporary.write_bytes(adapter.dump_json(table))
         return table
 

@@ -25,9 +25,7 @@ class SplitScores:
 
     split: str
     summary: dict[str, Any]
-    questions: (
-        np.ndarray
-    )  # a hash of each one's image, text, true answer and metric: ids shift between tables
+    questions: np.ndarray  # hashes of image, text, true answer and metric, as ids shift between tables
     scores: np.ndarray  # in percent
     images: np.ndarray  # a number per image
     bands: np.ndarray  # how often training saw the true answer, as an index of FREQUENCY_BANDS; -1 if unknown
