@@ -1,11 +1,10 @@
 """The section on `vqa-export`.
 
-`python -m benchmarks.exporting CHECKPOINT` times a model of your own, and compares its export with it on the
+`python -m benchmarks.exporting CHECKPOINT FOLDER` compares an export of yours with its checkpoint, on the
 test split of the data set that it was trained on.
 """
 
 import json
-import os
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -26,11 +25,10 @@ from vqa.exporting.answer import Model
 from vqa.exporting.folder import export
 
 
-def exporting(bench: Bench, checkpoint: Path | None = None) -> Iterator[Figure]:
-    checkpoint = checkpoint or briefly_trained(bench, *(SMALL if bench.quick else ["experiment=best"]))
+def exporting(bench: Bench) -> Iterator[Figure]:
+    checkpoint = briefly_trained(bench, *(SMALL if bench.quick else ["experiment=best"]))
     folder = bench.folder / "exported"
     answerer = Answerer.load(checkpoint)
-    answerer.networks.cache_dir = bench.folder / "cache"
     export(answerer, folder)  # which leaves `answerer` in float32
     files = photographs(bench, 3 if bench.quick else 16)
 
@@ -64,15 +62,15 @@ def _seconds(bench: Bench, command: list[str]) -> float:
     return bench.clock() - began
 
 
-def agreement(bench: Bench, checkpoint: Path) -> Iterator[Figure]:
-    """Of the export that `exporting` has left, with what `evaluate.py` writes."""
-    scored = bench.folder / "test"
-    vqa.evaluate(checkpoint, split="test", gallery=0, output_dir=scored)
-    rows = [json.loads(line) for line in (scored / "predictions.jsonl").read_bytes().splitlines()]
+def agreement(checkpoint: Path, folder: Path) -> Iterator[Figure]:
+    """Of the export in `folder`, with what `evaluate.py` writes."""
+    with tempfile.TemporaryDirectory() as scored:
+        vqa.evaluate(checkpoint, split="test", gallery=0, output_dir=scored)
+        rows = [json.loads(line) for line in Path(scored, "predictions.jsonl").read_bytes().splitlines()]
     config = Answerer.load(checkpoint).config
     assert config.data and config.data_dir
-    dataset = open_dataset(config.data, Path(config.data_dir), False, bench.folder / "cache")
-    model = Model(bench.folder / "exported", torch.get_num_threads())
+    dataset = open_dataset(config.data, Path(config.data_dir), trust=False)
+    model = Model(folder, torch.get_num_threads())
     same, differences = 0, []
     for row in sorted(rows, key=lambda row: row["image"]):
         found = model.ask(dataset.image_path(row["image"]), row["question"])
@@ -84,6 +82,4 @@ def agreement(bench: Bench, checkpoint: Path) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        own = Bench(Path(scratch), Path(os.environ.get("VQA_DATA_DIR", "data")).absolute())
-        print(table([*exporting(own, Path(sys.argv[1])), *agreement(own, Path(sys.argv[1]))]))
+    print(table([*agreement(Path(sys.argv[1]), Path(sys.argv[2]))]))

@@ -1,6 +1,6 @@
-"""How many swapped labels `vqa-review` finds, beside other rankings of the same held-out probabilities.
+"""How many swapped labels `vqa-review` finds, beside cleanlab on the same held-out probabilities.
 
-It swaps 5% of a data set's training labels. Further arguments go to `vqa-review`, such as model=recall.
+It swaps 5% of a data set's training labels. Further arguments go to `vqa-review`, such as experiment=best.
 The comparison needs `pip install cleanlab`.
 """
 
@@ -8,6 +8,7 @@ import argparse
 import random
 from collections import defaultdict
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import hydra
@@ -21,7 +22,8 @@ from vqa.data.example import Example
 from vqa.datamodules import DAQUARDataModule, SLAKEDataModule
 from vqa.metrics.answers import answer_key
 from vqa.recipes import CONFIG_DIR
-from vqa.reviewing.folds import CrossValidation
+from vqa.reviewing.findings import suspects
+from vqa.reviewing.folds import CrossValidation, Opinion
 
 SWAPPED_SHARE = 0.05
 MODULES = {"slake": SLAKEDataModule, "daquar": DAQUARDataModule}
@@ -64,6 +66,20 @@ def cross_validate(overrides: list[str], path: Path) -> None:
     np.savez_compressed(path, probabilities=probabilities, labels=split.label, answers=split.answers)
 
 
+def rank(probabilities: np.ndarray, labels: np.ndarray, answers: list[str]) -> dict[str, list[int]]:
+    is_label = np.arange(len(answers)) == labels[:, None]
+    opinions = (Opinion(row, answers, probabilities[row], is_label[row]) for row in range(len(labels)))
+    rankings = {"vqa-review": [suspect.position for suspect in suspects(opinions)]}
+    if find_spec("cleanlab"):
+        from cleanlab.filter import find_label_issues
+
+        used, classes = np.unique(labels, return_inverse=True)
+        shares = probabilities[:, used] / probabilities[:, used].sum(1, keepdims=True)
+        found = find_label_issues(classes, shares, return_indices_ranked_by="self_confidence", n_jobs=1)
+        rankings["cleanlab"] = found.tolist()
+    return rankings
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", choices=MODULES)
@@ -76,7 +92,12 @@ def main() -> None:
     table = write_table(folder / "questions.csv", dataset, {"train": swapped})
     if not (saved := folder / "probabilities.npz").exists():
         cross_validate([*table, "data.val_fraction=0", f"seed={arguments.seed}", *overrides], saved)
-    np.savez(folder / "swaps.npz", common=common, rare=rare)
+    with np.load(saved) as stored:
+        rankings = rank(stored["probabilities"], stored["labels"], stored["answers"].tolist())
+    for name, ranking in rankings.items():
+        top = ranking[: len(common) + len(rare)]
+        shares = [np.isin(rows, top).mean() for rows in (common + rare, common, rare)]
+        print("{}: {:.1%} of the swaps; {:.1%} of the common, {:.1%} of the rare".format(name, *shares))
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def test_a_conflict_needs_one_image_one_question_and_no_common_answer():
     assert findings.conflicts(parse(examples, "phrase"), np.array([row[0] for row in rows])) == [[0, 1]]
 
 
-def test_suspects_are_the_models_disagreements_with_the_surest_first():
+def test_suspects_are_the_models_disagreements_with_the_least_probable_label_first():
     def opinion(position, probabilities, labels):
         return Opinion(position, ["a", "b", "c"], np.array(probabilities), np.isin(range(3), labels))
 
@@ -82,8 +82,9 @@ def test_suspects_are_the_models_disagreements_with_the_surest_first():
             opinion(1, [0.9, 0.05, 0.05], [0]),
             opinion(2, [0.01, 0.01, 0.98], [0]),
             opinion(3, [0.1, 0.1, 0.8], [0, 2]),
-            opinion(4, [0.34, 0.33, 0.33], []),  # a label that no other fold has is not wrong for that alone
+            opinion(4, [0.99, 0.01, 0.0], []),  # a label that no other fold has is not wrong for that alone
+            opinion(5, [0.5, 0.001, 0.499], [1]),
         ]
     )
-    assert found[0][:3] == (2, "c", 0.98)
-    assert {suspect.position for suspect in found} == {0, 2, 4}
+    assert [suspect.position for suspect in found] == [5, 2, 0, 4]
+    assert found[1][:3] == (2, "c", 0.98)

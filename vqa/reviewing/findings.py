@@ -1,5 +1,6 @@
 """The three lists of a review. Each refers to questions by their positions in the pool."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -23,7 +24,7 @@ class Suspect(NamedTuple):
     position: int
     suggested: str
     confidence: float  # the held-out probability of `suggested`
-    doubt: float  # orders the list
+    label_probability: float  # infinite if the model does not know the label, and so cannot judge it
 
 
 class Spelling(NamedTuple):
@@ -34,14 +35,14 @@ class Spelling(NamedTuple):
 
 
 def suspects(opinions: Iterable[Opinion]) -> list[Suspect]:
-    """The questions whose label is not the model's first answer, worst first."""
+    """The questions whose label is not the model's first answer, the least probable label first."""
     found = []
     for position, answers, probabilities, is_label in opinions:
         best = int(probabilities.argmax())
         if not is_label[best]:
-            confidence, of_label = float(probabilities[best]), float(probabilities[is_label].sum())
-            found.append(Suspect(position, answers[best], confidence, confidence - of_label))
-    return sorted(found, key=lambda suspect: (-suspect.doubt, suspect.position))
+            of_label = float(probabilities[is_label].sum()) or math.inf
+            found.append(Suspect(position, answers[best], float(probabilities[best]), of_label))
+    return sorted(found, key=lambda suspect: (suspect.label_probability, -suspect.confidence))
 
 
 def spellings(split: ParsedSplit) -> list[Spelling]:
