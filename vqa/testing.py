@@ -72,16 +72,16 @@ def check_attention(attention: Callable[..., Attention], **keys: Any) -> None:
     ) -> Outputs:
         rows, own = list(batch), [_IMAGES[row] for row in batch]
         images = sorted(set(own))
-        seats = [own[:position].count(image) for position, image in enumerate(own)]
-        seating = torch.tensor([images.index(image) for image in own]), torch.tensor(seats), max(seats) + 1
+        places = [own[:position].count(image) for position, image in enumerate(own)]
+        indices = torch.tensor([images.index(image) for image in own]), torch.tensor(places), max(places) + 1
         if grid:
             real = torch.ones(len(images), grid[0] * grid[1], dtype=torch.bool)
-            regions = Regions(torch.randn(*real.shape, _CHANNELS), *seating, shape=grid)
+            regions = Regions(torch.randn(*real.shape, _CHANNELS), *indices, shape=grid)
         else:
             count = max(_REGIONS[image] for image in images) + padding[0]
             real = _resize(region_mask[images], count)
             noisy = _with_noise(_resize(values[images], count), real)
-            regions = Regions(noisy, *seating, mask=real, boxes=_resize(boxes[images], count))
+            regions = Regions(noisy, *indices, mask=real, boxes=_resize(boxes[images], count))
         length = max(_LENGTHS[row] for row in rows) + padding[1]
         mask = _resize(word_mask[rows], length)
         question = Encoded(vectors[rows], _with_noise(_resize(words[rows], length), mask), mask)

@@ -48,7 +48,8 @@ class TensorClassifier(nn.Module):
             inputs[name] = tensors.get(name)
             if isinstance(example, Regions):
                 fields: Any = {field: tensors.get(f"{name}_{field}") for field in _REGION_FIELDS}
-                inputs[name] = replace(example, **fields, index=rows, seat=torch.zeros_like(rows), seats=1)
+                alone = {"position_in_image": torch.zeros_like(rows), "most_questions": 1}
+                inputs[name] = replace(example, **fields, index=rows, **alone)
         batch = replace(
             self.example,
             questions=Questions(tokens, tokens != 0),

@@ -26,8 +26,8 @@ class Regions:
 
     values: Tensor  # [I, R, C]
     index: Tensor  # [Q] each question's image
-    seat: Tensor  # [Q] each question's position among its image's questions
-    seats: int  # the most questions that one image has here
+    position_in_image: Tensor  # [Q] each question's position among its image's questions
+    most_questions: int  # M, the most that one image has in this batch
     mask: Tensor | None = None  # [I, R] false on padding regions
     shape: tuple[int, int] | None = None  # rows and columns, if the regions are a grid
     boxes: Tensor | None = None  # [I, R, 4] x1, y1, x2, y2 in fractions of the image, if they are not
@@ -82,18 +82,19 @@ class Regions:
         )
 
     def _by_image(self, rows: Tensor) -> Tensor:
-        """[Q, H, N] -> [I, seats H, N], padded with zeros. One batched product then needs no grid's copy."""
+        """[Q, H, N] -> [I, M H, N], padded with zeros. One batched product then needs no grid's copy."""
         images = self.values.shape[0]
-        padded = rows.new_zeros(images * self.seats, *rows.shape[1:]).index_copy_(0, self._places, rows)
-        return padded.view(images, self.seats * rows.shape[1], rows.shape[2])
+        padded = rows.new_zeros(images * self.most_questions, *rows.shape[1:])
+        padded.index_copy_(0, self._places, rows)
+        return padded.view(images, self.most_questions * rows.shape[1], rows.shape[2])
 
     def _by_question(self, padded: Tensor) -> Tensor:
-        """[I, seats H, N] -> [Q, H, N]."""
-        return padded.unflatten(1, (self.seats, -1)).flatten(0, 1).index_select(0, self._places)
+        """[I, M H, N] -> [Q, H, N]."""
+        return padded.unflatten(1, (self.most_questions, -1)).flatten(0, 1).index_select(0, self._places)
 
     @property
     def _places(self) -> Tensor:
-        return torch.add(self.seat, self.index, alpha=self.seats)
+        return torch.add(self.position_in_image, self.index, alpha=self.most_questions)
 
 
 @dataclass
