@@ -72,6 +72,10 @@ class Synthetic(Dataset):
     def splits(self) -> tuple[str, ...]:
         return ("train", "val")
 
+    @property
+    def is_public(self) -> bool:
+        return True  # as the benchmarks are that it stands for
+
     def files(self, split: str) -> list[Path]:
         return [self.folder / "shape.json", self.folder / f"{split}.bin"]
 

@@ -59,7 +59,9 @@ _BARE_POINT = re.compile(r"(?<![\w.)?!])\.(?=[0-9])")
 
 def mark_signs(text: str) -> str:
     """Writes a dash that is a sign as the minus sign, and .5 as 0.5."""
-    return _BARE_POINT.sub("0.", _SIGN.sub(_MINUS, text) if "-" in text or not text.isascii() else text)
+    if "-" in text or not text.isascii():  # these two tests save a second on VQA's questions
+        text = _SIGN.sub(_MINUS, text)
+    return _BARE_POINT.sub("0.", text) if "." in text else text
 
 
 def tokenize(question: str, reading: int = READING) -> list[str]:

@@ -132,7 +132,7 @@ def test_a_training_picture_is_not_taken_if_the_test_folder_has_its_namesake(tmp
 def test_cached_questions_follow_pictures_that_arrive_later(tmp_path):
     def files():
         dataset = two_tables(tmp_path, "train")
-        images = SplitCache(dataset, {}, "test", tmp_path / "cache").parsed().images
+        images = SplitCache(dataset, {}, "test", tmp_path / "cache").parsed.images
         return [dataset.image_path(image).read_text() for image in images]
 
     put(tmp_path, "train/a.png", "train/b.png")
@@ -152,7 +152,7 @@ def test_a_large_table_is_read_once_unless_its_pictures_leave_the_cache(tmp_path
         dataset = CustomDataset(tmp_path, test=path)
         dataset.cache_dir = tmp_path / "cache"
         dataset.require(["test"], images=True, download=False)
-        (image,) = SplitCache(dataset, {}, "test", tmp_path / "cache").parsed().images
+        (image,) = SplitCache(dataset, {}, "test", tmp_path / "cache").parsed.images
         return caplog.messages, dataset.notes("test"), dataset.image_path(image).read_bytes()
 
     first = start()

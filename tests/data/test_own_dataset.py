@@ -63,12 +63,12 @@ def test_a_scoring_needs_a_known_rule_and_a_headline():
 @pytest.mark.parametrize("ids", [(7, 7), (7, "7")])
 def test_a_repeated_question_id_is_refused(tmp_path, ids):
     with pytest.raises(VQAError, match="train split has the question id 7 more than once"):
-        SplitCache(Listed(tmp_path, ids), {}, "train", tmp_path).parsed()
+        _ = SplitCache(Listed(tmp_path, ids), {}, "train", tmp_path).parsed
 
 
 def test_a_checkpoints_rule_replaces_the_data_sets(tmp_path):
     def answers(key):
-        return SplitCache(Listed(tmp_path), {}, "train", tmp_path, key).parsed().answers
+        return SplitCache(Listed(tmp_path), {}, "train", tmp_path, key).parsed.answers
 
     assert [answers(None), answers("custom"), answers(None)] == [["Red."], ["Red.", "red"], ["Red."]]
 

@@ -8,6 +8,7 @@ from tests import support
 from tests.features.helpers import forbid_loading, picture, prepare, stored_keys, tiny_backbone
 from vqa import Answerer
 from vqa.checkpoint import read_checkpoint
+from vqa.digests import digest_files
 from vqa.errors import VQAError
 from vqa.features.images import Reading
 from vqa.features.survey import fitted_reading
@@ -35,11 +36,12 @@ def mean(reading, source):
 def test_brighter_scans_read_brighter_whatever_the_outliers(tmp_path, cache, seed, offset):
     levels = np.random.default_rng(seed).permutation(np.arange(500, 3500, 250))
     scans = [scan(level, seed, offset) for level in levels]
-    clean = fitted_reading(saved(tmp_path / "clean", scans), cache)
+    clean_paths = saved(tmp_path / "clean", scans)
+    clean = fitted_reading(clean_paths, digest_files(clean_paths, cache), cache)
     for values in scans:
         values[0, 0] = 65_535
     paths = saved(tmp_path / "spoilt", [*scans, np.full((32, 32), 60_000, np.uint16)])
-    reading = fitted_reading(paths, cache)
+    reading = fitted_reading(paths, digest_files(paths, cache), cache)
     assert reading == clean
     means = [mean(reading, paths[at]) for at in levels.argsort()]
     assert means == sorted(set(means))

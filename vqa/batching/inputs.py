@@ -19,6 +19,7 @@ from vqa.batching.picture import Picture, hash_to_id
 from vqa.batching.ragged import Ragged
 from vqa.batching.sampler import positions_in_groups
 from vqa.data.dataset import Dataset
+from vqa.data.image_lookup import ImageLookup
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.features.cache.feeding import GridFeeder, StagedGrids
@@ -44,6 +45,7 @@ class InputData:
     """What inputs are prepared from."""
 
     dataset: Dataset
+    lookup: ImageLookup
     splits: Mapping[str, ParsedSplit]
     cache_dir: Path
     skip_bad_images: bool = False
@@ -56,7 +58,12 @@ class InputData:
     @cached_property
     def pictures(self) -> dict[str, Path]:
         images = dict.fromkeys(image for split in self.splits.values() for image in split.images)
-        return {image: self.dataset.image_path(image) for image in images}
+        return {image: self.lookup.path(image) for image in images}
+
+    @property
+    def digests(self) -> list[str | OSError]:
+        """Of each file in `pictures`, or why it has none."""
+        return self.lookup.digests(self.pictures)
 
     def picture_rows(self, images: Sequence[str]) -> dict[str, np.ndarray]:
         """For each split, the position of each question's image in `images`, or NONE."""
@@ -169,7 +176,8 @@ class PictureInput(Input):
         raise NotImplementedError
 
     def prepare(self, data: InputData) -> None:
-        images = [str(key) for key in image_keys(list(data.pictures.values()), data.reading, data.cache_dir)]
+        paths = list(data.pictures.values())
+        images = [str(key) for key in image_keys(paths, data.digests, data.reading, data.cache_dir)]
         key = [type(self).__qualname__, self.describe(), images, data.skip_bad_images]
         self._file = cached_file(key, data.cache_dir, partial(self._write_table, data))
         self._rows = data.picture_rows(list(data.pictures))
@@ -328,6 +336,7 @@ class GridInput(Input):
             skip_bad_images=data.skip_bad_images,
             with_views=augmented,
             reading=data.reading,
+            digests=data.digests if self.needs_pictures else None,
         )
         data.skipped.update(self.grids.skipped)
         self.rows = data.picture_rows(self.grids.images)

@@ -122,6 +122,7 @@ class SplitCache:
         name = json.dumps([reader, self.digest, self._settings, self.split, self.key], sort_keys=True)
         return self._cache_dir / "questions" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.npz"
 
+    @cached_property
     def parsed(self) -> ParsedSplit:
         stored = self._load(exclude="examples")
         ragged: dict[str, Any] = {

@@ -24,6 +24,7 @@ from vqa.checkpoint import ModelConfig, Parts
 from vqa.confidence.assessor import Assessor
 from vqa.data.dataset import Dataset, scoring_of
 from vqa.data.example import Example
+from vqa.data.image_lookup import ImageLookup
 from vqa.data.opening import open_dataset, with_absolute_paths
 from vqa.data.tables.frames import with_frames_stored
 from vqa.datamodules.held_out import HeldOut
@@ -240,7 +241,8 @@ class BaseDataModule(LightningDataModule):
             )
             for name in names
         }
-        splits = self.held_out.splits(self.caches, self._is_for_training)
+        self.lookup = ImageLookup(self.dataset, self.cache_dir)
+        splits = self.held_out.splits(self.caches, self.lookup, self._is_for_training)
         self.splits = {name: self._with_swapped_pictures(split) for name, split in splits.items()}
         self._examples = {}
         accelerator, devices = self.accelerator, self.devices
@@ -249,9 +251,12 @@ class BaseDataModule(LightningDataModule):
         self.networks.device = choose_device(accelerator, devices)
         if self.needs_pictures:
             images = self.splits.get("train", next(iter(self.splits.values()))).images
-            self.networks.fit_reading(map(self.dataset.image_path, images), self.cache_dir)
+            self.networks.fit_reading(
+                list(map(self.lookup.path, images)), self.lookup.digests(images), self.cache_dir
+            )
         data = InputData(
             self.dataset,
+            self.lookup,
             self.splits,
             self.cache_dir,
             self.skip_bad_images,
@@ -263,7 +268,7 @@ class BaseDataModule(LightningDataModule):
         for item in self.inputs.values():
             item.prepare(data)
         self.skipped = data.skipped
-        if self._taught_ids and self.held_out.add(self.dataset, self._taught_images()):
+        if self._taught_ids and self.held_out.add(self.lookup, self._taught_images()):
             self.prepare_splits(names)
 
     def _taught_images(self) -> list[str]:

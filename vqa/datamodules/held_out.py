@@ -23,8 +23,9 @@ from vqa.batching.vocabulary import Vocabulary
 from vqa.checkpoint import ModelConfig
 from vqa.data.dataset import Dataset
 from vqa.data.example import Example
+from vqa.data.image_lookup import ImageLookup
 from vqa.data.opening import open_dataset
-from vqa.digests import digest_bytes, digest_files
+from vqa.digests import digest_bytes
 from vqa.errors import VQAError
 
 IMAGE_ID = np.dtype(">u8")  # the first 8 bytes of a digest
@@ -70,10 +71,10 @@ class HeldOut:
         else:
             self.trained = np.union1d(self.trained, found)
 
-    def add(self, dataset: Dataset, images: Sequence[str]) -> bool:
+    def add(self, lookup: ImageLookup, images: Sequence[str]) -> bool:
         """Counts these images as trained on, and says whether any was not yet."""
         known = len(self.trained)
-        self.trained = np.union1d(self.trained, self.image_ids(dataset, images))
+        self.trained = np.union1d(self.trained, self.image_ids(lookup, images))
         return len(self.trained) > known
 
     def covers(self, config: ModelConfig) -> bool:
@@ -84,10 +85,14 @@ class HeldOut:
         known = np.union1d(self.trained, _decode(config.trained_images or ""))
         config.trained_images = base64.urlsafe_b64encode(known.astype(IMAGE_ID).tobytes()).decode()
 
-    def splits(self, caches: Mapping[str, SplitCache], trains: bool) -> dict[str, ParsedSplit]:
+    def splits(
+        self, caches: Mapping[str, SplitCache], lookup: ImageLookup, trains: bool
+    ) -> dict[str, ParsedSplit]:
         """The splits to use. If the model `trains`, the training split's images count from now on."""
-        splits = {name: cache.parsed() for name, cache in caches.items()}
-        ids = {name: self.image_ids(caches[name].dataset, split.images) for name, split in splits.items()}
+        splits = {name: cache.parsed for name, cache in caches.items()}
+        all_ids = self.image_ids(lookup, [image for split in splits.values() for image in split.images])
+        ends = np.cumsum([len(split.images) for split in splits.values()])
+        ids = dict(zip(splits, np.split(all_ids, ends[:-1]), strict=True))
         in_training = ids.pop("train", np.empty(0, IMAGE_ID))
         if trains and "train" in splits:
             recorded = _recorded(caches["train"].dataset, splits["train"], in_training)
@@ -125,17 +130,12 @@ class HeldOut:
             return examples
         return [examples[row] for row in np.flatnonzero(overlap.kept)]
 
-    def image_ids(self, dataset: Dataset, images: Sequence[str]) -> np.ndarray:
+    def image_ids(self, lookup: ImageLookup, images: Sequence[str]) -> np.ndarray:
         """By content. The name stands in for an absent file, and for a benchmark's if no image is read."""
-        found: Sequence[object] = [None] * len(images)
-        if self.reads_images or not dataset.is_public:
-            paths = [_path_or_none(dataset, image) for image in images]
-            digests = iter(digest_files([path for path in paths if path], self.cache_dir))
-            found = [path and next(digests) for path in paths]
-        has_file = [isinstance(digest, str) for digest in found]
-        ids = _text_ids(images)
-        ids[has_file] = _ids(digest for digest in found if isinstance(digest, str))
-        return ids
+        if lookup.dataset.is_public and not self.reads_images:
+            return _text_ids(images)
+        found = zip(images, lookup.digests(images), strict=True)
+        return _ids(digest if isinstance(digest, str) else _text_digest(image) for image, digest in found)
 
     def _recover(self, config: ModelConfig) -> np.ndarray | None:
         """Formats 1 and 2 record no images, so they are read from the training split, if it is unchanged."""
@@ -146,12 +146,13 @@ class HeldOut:
         for settings in (config.data, config.data | moved):
             try:
                 dataset = open_dataset(settings, Path(config.data_dir or "data"), False, self.cache_dir)
-                train = SplitCache(dataset, settings, "train", self.cache_dir, rule).parsed()
+                train = SplitCache(dataset, settings, "train", self.cache_dir, rule).parsed
             except (VQAError, OSError):
                 continue
             now = Counter(Vocabulary.of(train, None, rule).seen)
             if then.total() == now.total() and (then - now).total() <= EDITED_SHARE * then.total():
-                return _recorded(dataset, train, self.image_ids(dataset, train.images))
+                image_ids = self.image_ids(ImageLookup(dataset, self.cache_dir), train.images)
+                return _recorded(dataset, train, image_ids)
         return None
 
 
@@ -166,7 +167,11 @@ def _question_ids(split: ParsedSplit, image_ids: np.ndarray) -> np.ndarray:
 
 
 def _text_ids(texts: Iterable[str]) -> np.ndarray:
-    return _ids(digest_bytes(text.encode(errors="replace")) for text in texts)
+    return _ids(map(_text_digest, texts))
+
+
+def _text_digest(text: str) -> str:
+    return digest_bytes(text.encode(errors="replace"))
 
 
 def _ids(digests: Iterable[str]) -> np.ndarray:
@@ -175,10 +180,3 @@ def _ids(digests: Iterable[str]) -> np.ndarray:
 
 def _decode(text: str) -> np.ndarray:
     return np.frombuffer(base64.urlsafe_b64decode(text), IMAGE_ID)
-
-
-def _path_or_none(dataset: Dataset, image: str) -> Path | None:
-    try:
-        return dataset.image_path(image)
-    except VQAError:
-        return None

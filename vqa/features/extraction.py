@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from vqa.devices import choose_device
-from vqa.digests import digest_bytes
+from vqa.digests import digest_bytes, digest_files
 from vqa.errors import VQAError
 from vqa.features.backbone import Backbone
 from vqa.features.cache.grids import Grids
@@ -35,17 +35,20 @@ def prepare_grids(
     skip_bad_images: bool = False,
     with_views: Collection[str] = (),
     reading: Reading | None = None,
+    digests: Sequence[str | OSError] | None = None,
 ) -> Grids:
     """Extract what the cache lacks. Any number of processes may do so at once: they share the work.
 
     `devices` is how many of this machine's to use, or which. The images of `with_views` also get the
-    backbone's further views, which follow the whole images under their `view_name`.
+    backbone's further views, which follow the whole images under their `view_name`. `digests` are the
+    files', if they are already known.
     """
     if not images:
         raise VQAError("There are no images to get features for: the data set has no questions.")
     if backbone.needs_images:
         files = ImageFiles(reading or Reading())
-        keys, problems = _find_keys(images, files, cache_dir)
+        digests = digests or digest_files(list(images.values()), cache_dir)
+        keys, problems = _find_keys(images, digests, files, cache_dir)
         is_refused = bool(problems) and not skip_bad_images
         for image in [image for image in with_views if image in keys and not is_refused]:
             for number in range(1, backbone.views + 1):
@@ -103,11 +106,11 @@ def verify_grids(backbone: Backbone, cache_dir: Path, repair: bool = False) -> i
 
 
 def _find_keys(
-    images: Mapping[str, Path], files: ImageFiles, cache_dir: Path
+    images: Mapping[str, Path], digests: Sequence[str | OSError], files: ImageFiles, cache_dir: Path
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Each image's key, under which `files` gains its path, and the problem of each image that has none."""
     keys, problems = {}, {}
-    found = image_keys(list(images.values()), files.reading, cache_dir)
+    found = image_keys(list(images.values()), digests, files.reading, cache_dir)
     for (image, path), key in zip(images.items(), found, strict=True):
         if isinstance(key, OSError):
             problems[image] = f"{path}: {key.strerror}"

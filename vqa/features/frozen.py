@@ -1,7 +1,7 @@
 """The frozen networks of one model, opened by name for training or by description for a checkpoint."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -93,10 +93,10 @@ class FrozenNetworks:
         kind = _BACKBONE_CLASSES.get((backbone or {}).get("library"), Backbone)
         return cls(kind.from_description(backbone, weights) if backbone else None, text, cache_dir, reading)
 
-    def fit_reading(self, images: Iterable[Path], cache_dir: Path) -> None:
+    def fit_reading(self, paths: Sequence[Path], digests: Sequence[str | OSError], cache_dir: Path) -> None:
         """Takes the grey levels from these images, unless a checkpoint or an earlier call has set them."""
         if not self._has_reading:
-            self.reading = fitted_reading(list(images), cache_dir)
+            self.reading = fitted_reading(paths, digests, cache_dir)
             self._has_reading = True
 
     @cached_property

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from vqa.digests import digest_files, digest_value, read_note, write_note
+from vqa.digests import digest_value, read_note, write_note
 from vqa.errors import VQAError
 from vqa.features.greyscale import DeepGrey, common_levels
 from vqa.features.images import Reading, is_plain, load
@@ -14,20 +14,21 @@ from vqa.progress import progress
 SAMPLED_IMAGES = 256  # decoded to find a data set's scale
 
 
-def image_keys(paths: Sequence[Path], reading: Reading, cache_dir: Path) -> list[str | OSError]:
+def image_keys(
+    paths: Sequence[Path], digests: Sequence[str | OSError], reading: Reading, cache_dir: Path
+) -> list[str | OSError]:
     """Each file's key for whatever is computed from its pixels, or why it has none.
 
     The key is the file's digest, followed by the reading's wherever the reading can change the pixels.
     """
-    digests = digest_files(paths, cache_dir)
     special = _special_files(paths, digests, cache_dir) if reading.version > 1 else {}
     suffix = digest_value(asdict(reading))[:8]
     return [f"{digest}~{suffix}" if digest in special else digest for digest in digests]
 
 
-def fitted_reading(paths: Sequence[Path], cache_dir: Path) -> Reading:
+def fitted_reading(paths: Sequence[Path], digests: Sequence[str | OSError], cache_dir: Path) -> Reading:
     """The reading of a new model that is trained on these images."""
-    special = _special_files(paths, digest_files(paths, cache_dir), cache_dir)
+    special = _special_files(paths, digests, cache_dir)
     if not (sample := sorted(special)[:SAMPLED_IMAGES]):
         return Reading()
     note_path = cache_dir / "features" / "surveys" / f"{digest_value(sample)}.json"

@@ -13,6 +13,7 @@ from vqa.batching.ragged import Ragged
 from vqa.building import validated
 from vqa.data.dataset import Dataset
 from vqa.data.example import Example
+from vqa.data.image_lookup import ImageLookup
 from vqa.digests import digest_value
 from vqa.errors import VQAError
 from vqa.models import construction
@@ -108,7 +109,8 @@ class CrossValidation:
         source.require(splits, self.data.needs_pictures, self.data.download)
         self.data.dataset = self.pool = Pool(source, splits)
         # By content, so that copies of a file share a fold. [questions], from 0
-        image_ids = self.data.held_out.image_ids(source, [example.image for example in self.pool.examples])
+        lookup = ImageLookup(source, self.data.cache_dir)
+        image_ids = self.data.held_out.image_ids(lookup, [example.image for example in self.pool.examples])
         distinct, self.images = np.unique(image_ids, return_inverse=True)
         if len(distinct) < folds:
             raise VQAError(f"folds={folds} needs as many different pictures, and there are {len(distinct)}.")

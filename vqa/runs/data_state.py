@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vqa.digests import digest_files, digest_value
+from vqa.data.image_lookup import ImageLookup
+from vqa.digests import digest_bytes, digest_files, digest_value
 from vqa.errors import VQAError
 
 if TYPE_CHECKING:
@@ -20,23 +21,24 @@ def questions_digest(caches: Iterable["SplitCache"]) -> str:
 def examples_digest(split: "ParsedSplit") -> str:
     """Of one split's questions, answers and choices, whatever else its files hold."""
     numbers = (split.label, split.human_answers.values, split.choices.values, split.image)
-    return digest_value(
-        [split.texts, split.answers, split.candidates, *(array.tolist() for array in numbers)]
-    )
+    arrays = [digest_bytes(array.astype("<i4").tobytes()) for array in numbers]
+    return digest_value([split.texts, split.answers, split.candidates, *arrays])
 
 
 def pictures_digest(
-    caches: Iterable["SplitCache"], backbone: Mapping[str, Any], cache_dir: Path
+    caches: Iterable["SplitCache"], backbone: Mapping[str, Any], lookup: ImageLookup
 ) -> str | None:
     """Of the splits' images, or of the imported features that stand for them. None if none is there."""
     from vqa.features.importing.foreign import list_files
 
     if file := backbone.get("file"):
         named = file if isinstance(file, list) else [file]
-        paths = list_files([Path(name).expanduser().absolute() for name in named])
+        found = digest_files(
+            list_files([Path(name).expanduser().absolute() for name in named]), lookup.cache_dir
+        )
     else:
-        paths = [cache.dataset.image_path(image) for cache in caches for image in cache.parsed().images]
-    digests = [digest if isinstance(digest, str) else None for digest in digest_files(paths, cache_dir)]
+        found = lookup.digests([image for cache in caches for image in cache.parsed.images])
+    digests = [digest if isinstance(digest, str) else None for digest in found]
     return digest_value(digests) if any(digests) else None
 
 
@@ -54,7 +56,7 @@ def changed_data(config: Mapping[str, Any], digests: Sequence[str | None]) -> st
         caches = [SplitCache(dataset, data, split, cache_dir) for split in splits]
         if questions_digest(caches) != questions:
             return "questions"
-        now = pictures and pictures_digest(caches, config["backbone"], cache_dir)
+        now = pictures and pictures_digest(caches, config["backbone"], ImageLookup(dataset, cache_dir))
     except (OSError, VQAError):
         return None
     return None if now in (None, pictures) else "pictures"

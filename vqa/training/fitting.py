@@ -167,7 +167,7 @@ def _zero_shot(settings: TrainSettings) -> TrainSettings:
 def _images_digest(data: BaseDataModule, settings: TrainSettings, splits: list[str]) -> str | None:
     if not (data.needs_pictures or data.networks.backbone):
         return None
-    return pictures_digest([data.caches[split] for split in splits], settings.backbone, data.cache_dir)
+    return pictures_digest([data.caches[split] for split in splits], settings.backbone, data.lookup)
 
 
 def _plan(settings: TrainSettings, training: TrainingConfig) -> dict[str, Any]:
