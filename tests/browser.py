@@ -38,7 +38,7 @@ def open_tab(browser, size=DESKTOP):
         page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: page.addresses.append(request.url))
         yield page
-        assert not errors
+        assert not errors, [str(error) for error in errors]
 
 
 def fits_the_screen(page):

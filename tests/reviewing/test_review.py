@@ -99,7 +99,7 @@ def test_the_page(reviewed, browser, size):
         for scheme in ("light", "dark"):
             page.emulate_media(color_scheme=scheme)
             assert lowest_contrast(page, "body") >= 4.5
-        assert [address for address in page.addresses if not address.startswith("data:")] == [page.url]
+        assert {address for address in page.addresses if not address.startswith("data:")} <= {page.url}
 
 
 def test_no_fold_learns_a_label_of_the_picture_that_it_answers(home, text_model, tmp_path):

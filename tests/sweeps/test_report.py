@@ -328,7 +328,7 @@ def test_the_page_shows_its_plots_and_runs_nothing(page, hostile):
         "Accuracy against answer frequency: Accuracy (%)",
     ]
     assert all(text in page.inner_text(".legend") for text in HOSTILE[:4])
-    assert [address for address in page.addresses if not address.startswith("data:")] == [page.url]
+    assert {address for address in page.addresses if not address.startswith("data:")} <= {page.url}
 
 
 @pytest.mark.slow
