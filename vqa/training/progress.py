@@ -34,7 +34,7 @@ class FirstLines(Callback):
             log.info("Training on %s", "; ".join(facts))
             weights = sum(parameter.nbytes for parameter in model.parameters() if parameter.requires_grad)
             steps, disk = trainer.estimated_stepping_batches, in_units(_COPIES_ON_DISK * weights)
-            log.info(f"The run has {steps:,} steps, and its checkpoints take about {disk}.")
+            log.info(f"Training steps: {steps:,}. The checkpoints will take about {disk}.")
 
 
 class Progress(Callback):
