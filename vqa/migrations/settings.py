@@ -36,6 +36,8 @@ def upgrade_record(record: dict[str, Any]) -> None:
     move_classes(config)
     upgrade_data(config.get("data"))
     record["choices"].setdefault("profile", "paper")  # the first release had no profiles
+    if (config.get("attention") or {}).get("name") == "coattention":
+        config["attention"]["init_gain"] = 1.0  # they started from torch's own first weights
     record["code_digest"] = None
     record["data_digests"] = outcome and [outcome["data_digest"], outcome.get("pictures_digest")]
     # The stored 16 was a default, and would now ask for the user's own images to be uploaded.

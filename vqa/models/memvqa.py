@@ -91,11 +91,14 @@ class AttentionScorer(nn.Module):
     with key = tanh(W item) and query = W_h * tanh(W_m m_0). So a region's key is computed once an image.
     """
 
-    def __init__(self, width: int, hidden: int) -> None:
+    def __init__(self, width: int, hidden: int, init_gain: float) -> None:
         super().__init__()
         self.item = nn.Linear(width, hidden, bias=False)  # W_v or W_q
         self.base = nn.Linear(width, hidden, bias=False)  # W_m
         self.score = nn.Linear(hidden, 1, bias=False)  # W_h
+        with torch.no_grad():
+            self.base.weight *= init_gain
+            self.score.weight *= init_gain
 
     def query(self, m0: Tensor) -> Tensor:
         return torch.tanh(self.base(m0)) * self.score.weight  # [Q, K]
@@ -108,12 +111,20 @@ class CoAttention(Attention):
         hidden: K.
         project: Eq. 3 needs regions as wide as the words. True brings them there with a linear layer.
             False is the paper's way, and needs an encoder as wide as the grid (`encoder.hidden=grid`).
+        init_gain: Multiplies torch's first weights of W_m and W_h. A score is a product of small factors, m_0
+            being one already, so at 1 the attention starts uniform and a short run hardly sharpens it.
     """
 
     needs_question_vector = False
 
     def __init__(
-        self, channels: int, question_width: int, word_width: int, hidden: int = 512, project: bool = True
+        self,
+        channels: int,
+        question_width: int,
+        word_width: int,
+        hidden: int = 512,
+        project: bool = True,
+        init_gain: float = 6.0,
     ) -> None:
         super().__init__()
         if not project and channels != word_width:
@@ -122,8 +133,8 @@ class CoAttention(Attention):
                 f"{word_width}. Set encoder.hidden=grid, or attention.project=true."
             )
         self.project = nn.Linear(channels, word_width) if project else nn.Identity()
-        self.visual = AttentionScorer(word_width, hidden)
-        self.textual = AttentionScorer(word_width, hidden)
+        self.visual = AttentionScorer(word_width, hidden, init_gain)
+        self.textual = AttentionScorer(word_width, hidden, init_gain)
         self.width = 2 * word_width
 
     def forward(self, regions: Regions, question: Encoded) -> Attended:
