@@ -22,6 +22,7 @@ from vqa.evaluation.wording import Wordings
 from vqa.features.images import Reading
 from vqa.files import replacing
 from vqa.migrations.checkpoints import CHECKPOINT_FORMAT, upgrade_checkpoint
+from vqa.migrations.settings import with_later_keys
 from vqa.sharing.download import download_folder, is_hub_name
 from vqa.sharing.folder import read_folder
 
@@ -69,7 +70,7 @@ class ModelConfig:
         """What decides the model's meaning, named as a refusal names it. Paths do not count."""
         backbone = self.backbone or {}
         keys = [*_BACKBONE_KEYS, *(key for key in _OPTIONAL_BACKBONE_KEYS if key in backbone)]
-        return {
+        stored = {
             **self.parts,
             "data or answers": self.header()["vocabulary"],
             "backbone": {key: backbone.get(key) for key in keys},
@@ -77,6 +78,8 @@ class ModelConfig:
             "inputs": self.inputs,
             "reading of images": self.reading,
         }
+        completed = with_later_keys(stored)  # so that a key which conf/ has gained makes no other model
+        return {name: completed[name] for name in stored}
 
 
 def refuse_other_file(path: Path) -> None:

@@ -185,3 +185,11 @@ def test_lrua_slots_never_outgrow_what_is_written():
     for step in range(300):
         memory.write(torch.ones(8, 8) - torch.rand(8, 8) / 10, torch.zeros(8), torch.full((8,), step))
     assert memory.slots.abs().max() <= 1 + 1e-5
+
+
+def test_coattention_starts_with_far_more_contrast_than_from_torchs_weights():
+    def contrast(**keys):
+        model, batches = make("memvqa", "bilstm", "coattention", "none", attention_keys=keys)
+        return model.eval()(batches([0, 1, 2, 3])).attended.regions.log().std(-1).mean()
+
+    assert contrast() > 20 * contrast(init_gain=1)

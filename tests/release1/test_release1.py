@@ -18,8 +18,9 @@ from vqa.cli import train
 STORED = Path(__file__).parent / "stored"
 EXPECTED = json.loads((STORED / "expected.json").read_bytes())
 # What that release gave MemVQA on small data sets.
-MEMVQA_OPTIMIZER = (
-    "optim.name=adamw optim.lr=1e-3 optim.weight_decay=0.05 optim.schedule=cosine optim.warmup=0.05"
+MEMVQA_RECIPE = (
+    "optim.name=adamw optim.lr=1e-3 optim.weight_decay=0.05 optim.schedule=cosine optim.warmup=0.05 "
+    "attention.init_gain=1"
 )
 ROUNDING = 1e-4  # between two kinds of CPU
 
@@ -71,7 +72,7 @@ def test_a_checkpoint_answers_as_it_did_and_again_once_saved(name, stored):
 
 @pytest.mark.parametrize("name", [name for name in record.MODELS if name != "guess"])
 def test_the_same_seed_gives_the_same_losses(name, stored):
-    recipe = ["profile=paper", *(MEMVQA_OPTIMIZER.split() if "memvqa" in name else [])]
+    recipe = ["profile=paper", *(MEMVQA_RECIPE.split() if "memvqa" in name else [])]
     run = support.train("run", *record.SMALL, *recipe, *record.MODELS[name].split(), "trainer.max_epochs=2")
     assert record.losses(run) == pytest.approx(EXPECTED["losses"][name], abs=ROUNDING)
 

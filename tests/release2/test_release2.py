@@ -84,7 +84,8 @@ def test_a_checkpoint_keeps_its_split_and_its_reading_of_images_and_text(stored,
 # The cropped model is left out: a new run shows it the whole image.
 @pytest.mark.parametrize("name", [name for name in record.MODELS if name not in ("guess", "vlm-cropped")])
 def test_the_same_seed_gives_the_same_losses(name, stored):
-    run = record.train("run", *record.DATA, *record.MODELS[name].split())
+    upgrade_step = ["attention.init_gain=1"] if name.startswith("memvqa") else []
+    run = record.train("run", *record.DATA, *record.MODELS[name].split(), *upgrade_step)
     assert record.losses(run) == pytest.approx(EXPECTED["losses"][name], abs=ROUNDING)
 
 

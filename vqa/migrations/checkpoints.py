@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vqa.migrations.networks import upgrade_network
-from vqa.migrations.settings import move_classes
+from vqa.migrations.settings import upgrade_parts
 from vqa.migrations.tables import upgrade_data
 from vqa.migrations.text import keep_first_reading
 from vqa.migrations.thresholds import upgrade_thresholds
@@ -61,7 +61,7 @@ def _from_format_2(contents: dict[str, Any]) -> None:
     contents["vqa"]["reading"] = {"version": 1, "levels": None}  # of images
     upgrade_network(contents)
     rename_adapter(contents)
-    move_classes(contents["vqa"]["parts"])
+    upgrade_parts(contents["vqa"]["parts"])
     keep_first_reading(contents["vqa"])
     upgrade_thresholds(contents)
     upgrade_data(contents["vqa"].get("data"))

@@ -23,21 +23,21 @@ MOVED_CLASSES = {
 _SHARED_FILES = ("common", "config", "recipe/default")
 
 
-def move_classes(settings: Mapping[str, Any]) -> None:
-    """Updates the `_target_` of each group in `settings`, in place."""
+def upgrade_parts(settings: Mapping[str, Any]) -> None:
+    """Updates each group in `settings`, in place: its `_target_`, and a key whose default has changed."""
     for keys in settings.values():
         if isinstance(keys, dict) and keys.get("_target_") in MOVED_CLASSES:
             keys["_target_"] = MOVED_CLASSES[keys["_target_"]]
+        if isinstance(keys, dict) and keys.get("_target_") == "vqa.models.memvqa.CoAttention":
+            keys["init_gain"] = 1.0  # it started from torch's own first weights
 
 
 def upgrade_record(record: dict[str, Any]) -> None:
     """Brings the contents of a run.json of format 1, which both earlier releases wrote, up to date."""
     config, outcome = record["config"], record["outcome"]
-    move_classes(config)
+    upgrade_parts(config)
     upgrade_data(config.get("data"))
     record["choices"].setdefault("profile", "paper")  # the first release had no profiles
-    if (config.get("attention") or {}).get("name") == "coattention":
-        config["attention"]["init_gain"] = 1.0  # they started from torch's own first weights
     record["code_digest"] = None
     record["data_digests"] = outcome and [outcome["data_digest"], outcome.get("pictures_digest")]
     # The stored 16 was a default, and would now ask for the user's own images to be uploaded.

@@ -112,7 +112,7 @@ class CoAttention(Attention):
         project: Eq. 3 needs regions as wide as the words. True brings them there with a linear layer.
             False is the paper's way, and needs an encoder as wide as the grid (`encoder.hidden=grid`).
         init_gain: Multiplies torch's first weights of W_m and W_h. A score is a product of small factors, m_0
-            being one already, so at 1 the attention starts uniform and a short run hardly sharpens it.
+            being one already, so at 1 its gradient is small too, and the attention stays nearly uniform.
     """
 
     needs_question_vector = False

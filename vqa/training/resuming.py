@@ -7,7 +7,6 @@ from typing import Any
 
 from vqa.checkpoint import ModelConfig, damage_reported, read_checkpoint
 from vqa.errors import VQAError
-from vqa.migrations.settings import with_later_keys
 from vqa.runs.folder import run_folder
 from vqa.runs.naming import other_data, other_settings
 from vqa.runs.record import read_record
@@ -46,8 +45,8 @@ class ResumedRun:
 
     def refuse_changes(self, config: ModelConfig, plan: dict[str, Any], ignore: str | None = None) -> None:
         """Compares what both runs know: an earlier release stored less, and the data is read last."""
-        then = with_later_keys(self.config.identity()) | self.plan
-        now = with_later_keys(config.identity()) | plan
+        then = self.config.identity() | self.plan
+        now = config.identity() | plan
         changed = [key for key in then if key != ignore and then[key] != now.get(key, then[key])]
         if data := [key for key in changed if key.startswith("training ")]:
             raise VQAError(other_data(run_folder(self.path), " and ".join(data)))
