@@ -41,6 +41,12 @@ def open_tab(browser, size=DESKTOP):
         assert not errors, [str(error) for error in errors]
 
 
+def assert_fetched_only_itself(page):
+    """For a page that was opened from a file. Firefox reports no request for that file."""
+    itself = [] if page.context.browser.browser_type.name == "firefox" else [page.url]
+    assert [address for address in page.addresses if not address.startswith("data:")] == itself
+
+
 def fits_the_screen(page):
     """Whether nothing is cut off at the sides, or has to be scrolled to sideways."""
     return page.evaluate(

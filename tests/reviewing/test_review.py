@@ -10,7 +10,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests import support
-from tests.browser import DESKTOP, PHONE, fits_the_screen, lowest_contrast, open_tab
+from tests.browser import (
+    DESKTOP,
+    PHONE,
+    assert_fetched_only_itself,
+    fits_the_screen,
+    lowest_contrast,
+    open_tab,
+)
 from vqa.cli.review import main
 
 MARKUP = "</h3><script>document.title = 'ran'</script><img src=x>" + "W" * 80
@@ -99,7 +106,7 @@ def test_the_page(reviewed, browser, size):
         for scheme in ("light", "dark"):
             page.emulate_media(color_scheme=scheme)
             assert lowest_contrast(page, "body") >= 4.5
-        assert {address for address in page.addresses if not address.startswith("data:")} <= {page.url}
+        assert_fetched_only_itself(page)
 
 
 def test_no_fold_learns_a_label_of_the_picture_that_it_answers(home, text_model, tmp_path):

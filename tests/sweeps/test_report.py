@@ -13,7 +13,7 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from tests.browser import PHONE, fits_the_screen, lowest_contrast, open_tab
+from tests.browser import PHONE, assert_fetched_only_itself, fits_the_screen, lowest_contrast, open_tab
 from tests.sweeps.runs import QUESTIONS, RARE, coin_flips, report, write_run, write_scores
 from tests.sweeps.toy import PROJECT_CONF
 from vqa.data.easy_vqa import EasyVQA
@@ -328,7 +328,7 @@ def test_the_page_shows_its_plots_and_runs_nothing(page, hostile):
         "Accuracy against answer frequency: Accuracy (%)",
     ]
     assert all(text in page.inner_text(".legend") for text in HOSTILE[:4])
-    assert {address for address in page.addresses if not address.startswith("data:")} <= {page.url}
+    assert_fetched_only_itself(page)
 
 
 @pytest.mark.slow
