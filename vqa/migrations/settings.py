@@ -26,9 +26,11 @@ _SHARED_FILES = ("common", "config", "recipe/default")
 def upgrade_parts(settings: Mapping[str, Any]) -> None:
     """Updates each group in `settings`, in place: its `_target_`, and a key whose default has changed."""
     for keys in settings.values():
-        if isinstance(keys, dict) and keys.get("_target_") in MOVED_CLASSES:
+        if not isinstance(keys, dict):
+            continue
+        if keys.get("_target_") in MOVED_CLASSES:
             keys["_target_"] = MOVED_CLASSES[keys["_target_"]]
-        if isinstance(keys, dict) and keys.get("_target_") == "vqa.models.memvqa.CoAttention":
+        if keys.get("_target_") == "vqa.models.memvqa.CoAttention":
             keys["init_gain"] = 1.0  # it started from torch's own first weights
 
 
