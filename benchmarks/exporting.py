@@ -26,7 +26,7 @@ from vqa.exporting.folder import export
 
 
 def exporting(bench: Bench) -> Iterator[Figure]:
-    checkpoint = briefly_trained(bench, *(SMALL if bench.quick else ["experiment=best"]))
+    checkpoint = briefly_trained(bench, *(SMALL if bench.quick else ["model=ensemble"]))
     folder = bench.folder / "exported"
     answerer = Answerer.load(checkpoint)
     export(answerer, folder)  # which leaves `answerer` in float32

@@ -28,7 +28,7 @@ SMALL = ["model=san", "backbone=resnet18", "backbone.weights=random", "backbone.
 
 def predicting(bench: Bench) -> Iterator[Figure]:
     small = briefly_trained(bench, *SMALL)
-    yield speed(bench, small if bench.quick else briefly_trained(bench, "experiment=best"))
+    yield speed(bench, small if bench.quick else briefly_trained(bench, "model=ensemble"))
     few, many = (8, 16) if bench.quick else (2_000, 20_000)
     low, high = (_peak_megabytes(bench, small, count) for count in (few, many))
     what = f"vqa-predict with a small backbone: peak memory at {many:,} images, against {few:,}"

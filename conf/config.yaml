@@ -20,6 +20,7 @@ data_dir: ${oc.env:VQA_DATA_DIR,data}
 seed: 0
 questions_per_image: null # the most of a picture's questions that stay together in a batch; null for all
 text_model: sentence-transformers/all-MiniLM-L6-v2 # for encoder=pretrained, memory=balanced and recall
+fusion_model: null # a BLIP for VQA, whose states recall and ensemble then read too; experiment=best names one
 compile: false # torch.compile the attention
 save_every: 2000 # steps between saves of last.ckpt within an epoch
 resume: false # true: the run in this folder; or a run's folder or last.ckpt

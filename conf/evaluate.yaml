@@ -13,6 +13,7 @@ split: val
 data_dir: ${oc.env:VQA_DATA_DIR,null} # null: where the checkpoint's run found it, else data/
 backbone_weights: null # where the frozen image network, or the imported features, are now
 text_model: null # where the frozen text model is now
+fusion_model: null # where the frozen fusion network is now
 risk: null # such as 0.1: answer only where the error rate stays under that
 pictures: own # shuffled: score each question against another picture too
 calibrate: false # fit the confidence and the warnings anew, into calibrated.ckpt

@@ -1,36 +1,55 @@
 """What each part of `experiment=best` adds."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from experiments.reproduce import SEEDS, SWEEPS, train
-from experiments.rescoring import Rescored, checkpoints, data_for, publish, rescore, show, stacked
+from experiments.rescoring import (
+    Rescored,
+    checkpoints,
+    data_for,
+    publish,
+    rescore,
+    score_as_it_is,
+    show,
+    stacked,
+)
 from vqa.batching.batch import Batch
 from vqa.models import Ensemble
 from vqa.reporting.sweep.intervals import difference_interval, mean_interval
 
-# These need training again. That is done on SLAKE, with one member and no memory.
+# Changes that need training again, by the data set that they are tried on.
 RETRAINED = {
-    "Word grounding": "model.word_grounding=false",
-    "Region dropout": "regularization.region_dropout=0",
-    "Automatic epochs, against 8": "trainer.max_epochs=8",
+    "daquar": ["fusion_model=null", "model.grounding=false"],
+    "slake": ["fusion_model=null", "model.word_grounding=true"],
 }
-HEADERS = ["Data", "Part", "Without it", "It adds", "On rare answers"]
-INTRO = """On the test splits, over seeds 0 to 2. The memory is taken from the whole model,
-and the other members from that. The remaining parts are each taken from one member with no
-memory, which is trained again."""
+HEADERS = ["Data", "Change", "Accuracy", "Less the recipe's", "On rare answers"]
+INTRO = """On the test splits, over seeds 0 to 2. A change that names a key is trained again. The others leave
+a part out of the recipe's own trained models."""
 
 
 def with_and_without(checkpoint: Path, split: str) -> Rescored:
+    """The whole model's way of answering is called None."""
     model: Any = Ensemble.load_from_checkpoint(checkpoint)
+    members = len(model.network.members)
+    heads = {
+        "No heads on the fusion network": slice(members),
+        "Only those heads": slice(members, None),
+        "One member": slice(None, None, members),
+    }
 
-    def ways(batch: Batch) -> dict[str, Tensor]:
+    def ways(batch: Batch) -> dict[str | None, Tensor]:
         output = model(batch)
-        whole = model.predict(batch, output).answers
-        return {"whole": whole, "no memory": output.logits, "one member": output.member_logits[:, 0]}
+        found = {None: model.predict(batch, output).answers, "No memory": output.logits}
+        for way, kept in heads.items():
+            found[way] = model.predict(
+                batch, replace(output, logits=output.member_logits[:, kept].mean(1))
+            ).answers
+        return found
 
     return rescore(model, data_for(model, split), split, ways)
 
@@ -40,28 +59,25 @@ def main() -> None:
     parser.add_argument("--split", default="val")
     split = parser.parse_args().split
     rows = []
-    for data in ("daquar", "vqa_med", "slake"):
-        runs = [with_and_without(path, split) for path in checkpoints(SWEEPS / data, model="ensemble")]
-        images = runs[0].images
-        rare = runs[0].is_rare
-        for part, more, less in (
-            ("Memory", "whole", "no memory"),
-            ("Three members", "no memory", "one member"),
-        ):
-            gain = stacked(runs, more) - stacked(runs, less)
-            gains = [mean_interval(gain, images), mean_interval(gain[:, rare], images[rare])]
-            rows.append([data, part, f"{stacked(runs, less).mean():.1f}", *map(show, gains)])
-
-    one = stacked(runs, "one member")
-    for number, (part, change) in enumerate(RETRAINED.items()):
-        folder = SWEEPS / f"best_parts_{number}"
-        train(folder, "experiment=best", "data=slake", "model.members=1", "memory=none", change, SEEDS)
-        without = stacked([with_and_without(path, split) for path in checkpoints(folder)], "whole")
-        gains = [
-            difference_interval(one, without, images),
-            difference_interval(one[:, rare], without[:, rare], images[rare]),
+    for data, changes in RETRAINED.items():
+        runs = [
+            with_and_without(path, split) for path in checkpoints(SWEEPS / f"best_{data}", model="ensemble")
         ]
-        rows.append(["slake", part, f"{without.mean():.1f}", *map(show, gains)])
+        whole, images, rare = stacked(runs), runs[0].images, runs[0].is_rare
+        rows.append([data, "None", f"{whole.mean():.1f}", "", ""])
+        for change in changes:
+            folder = SWEEPS / "best_parts" / f"{data}_{change.partition('=')[0]}"
+            train(folder, "experiment=best", f"data={data}", change, SEEDS)
+            scores = stacked([score_as_it_is(path, split) for path in checkpoints(folder)])
+            gains = [
+                difference_interval(scores, whole, images),
+                difference_interval(scores[:, rare], whole[:, rare], images[rare]),
+            ]
+            rows.append([data, f"`{change}`", f"{scores.mean():.1f}", *map(show, gains)])
+        for way in filter(None, runs[0].scores):
+            gain = stacked(runs, way) - whole
+            gains = [mean_interval(gain, images), mean_interval(gain[:, rare], images[rare])]
+            rows.append([data, way, f"{stacked(runs, way).mean():.1f}", *map(show, gains)])
     publish("best_parts", split, "The parts of `experiment=best`", INTRO, HEADERS, rows)
 
 

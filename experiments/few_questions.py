@@ -1,11 +1,11 @@
-"""`experiment=best` against the question alone, with each data set cut to 1,500 training questions."""
+"""The ensemble on SigLIP against the question alone, with each data set cut to 1,500 training questions."""
 
 import argparse
 import random
 
 import numpy as np
 
-from experiments.reproduce import SEEDS, SWEEPS, train
+from experiments.reproduce import SEEDS, SIGLIP_ENSEMBLE, SWEEPS, train
 from experiments.rescoring import checkpoints, publish, score_as_it_is, show, stacked, write_table
 from vqa.data.dataset import Dataset
 from vqa.data.example import Example
@@ -13,7 +13,7 @@ from vqa.datamodules import DAQUARDataModule, SLAKEDataModule, VQAMedDataModule
 from vqa.reporting.sweep.intervals import difference_interval
 
 QUESTIONS = {"train": 1_500, "val": 300}
-HEADERS = ["Data", "Questions", "Count", "`blind`", "`best`", "Difference"]
+HEADERS = ["Data", "Questions", "Count", "`blind`", "Ensemble", "Difference"]
 INTRO = """Both are trained on whole pictures' questions, 1,500 of them, with 300 for validation,
 and scored on the whole test split, over seeds 0 to 2."""
 
@@ -37,8 +37,8 @@ def main() -> None:
         data = write_table(
             folder / "questions.csv", dataset, {name: cut(dataset, name) for name in QUESTIONS}
         )
-        for choice in ("model=blind", "experiment=best"):
-            train(folder, choice, *data, SEEDS)
+        for choice in ("model=blind", SIGLIP_ENSEMBLE):
+            train(folder, *choice.split(), *data, SEEDS)
         blind, best = (
             [score_as_it_is(path, split, module()) for path in checkpoints(folder, model=model)]
             for model in ("blind", "ensemble")

@@ -42,10 +42,10 @@ def main() -> None:
     best = [with_and_without(path, split) for path in checkpoints(FOLDER, model="ensemble")]
     count = f"{recall.shape[1]:,}"
     rows = [["`recall`", count, f"{recall.mean():.1f}", ""]]
-    for way in ("one member", "no memory", "whole"):
+    for way in best[0].scores:
         scores = stacked(best, way)
         gain = show(difference_interval(scores, recall, best[0].images))
-        rows.append([f"`best`, {way}", count, f"{scores.mean():.1f}", gain])
+        rows.append([f"`best`: {way.lower()}" if way else "`best`", count, f"{scores.mean():.1f}", gain])
     publish("new_wordings", split, "New wordings", INTRO, HEADERS, rows)
 
 

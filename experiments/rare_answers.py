@@ -74,6 +74,7 @@ def pooled(folds: list[Rescored]) -> Rescored:
     """The folds' validation questions as one split."""
     return Rescored(
         {way: np.concatenate([fold.scores[way] for fold in folds]) for way in folds[0].scores},
+        {way: np.concatenate([fold.answers[way] for fold in folds]) for way in folds[0].answers},
         np.concatenate([fold.truths for fold in folds]),
         np.concatenate([fold.images * len(folds) + number for number, fold in enumerate(folds)]),
         np.concatenate([fold.is_rare for fold in folds]),

@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 SWEEPS, TABLES = ROOT / "multirun" / "reproduce", ROOT / "docs" / "results"
 SEEDS = "seed=0,1,2"
+SIGLIP_ENSEMBLE = "experiment=best fusion_model=null model.members=3 model.word_grounding=true"
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,14 @@ class Table:
 
 def _defaults(data: str, *more: str) -> Table:
     """Each model with nothing but `data=`."""
-    sweeps = [f"model=blind,san,memvqa,recall data={data} {SEEDS}", f"experiment=best data={data} {SEEDS}"]
+    sweeps = [f"model=blind,san,memvqa,recall data={data} {SEEDS}", f"{SIGLIP_ENSEMBLE} data={data} {SEEDS}"]
     return Table([*sweeps, *more], "model=blind")
+
+
+def _best(data: str) -> Table:
+    return Table(
+        [f"{choice} data={data} {SEEDS}" for choice in ("experiment=best", "model=recall")], "model=recall"
+    )
 
 
 def _memory_on_and_off(data: str) -> list[str]:
@@ -40,6 +47,8 @@ PLAN = {
     "daquar": _defaults("daquar", *_memory_on_and_off("daquar")),
     "slake": _defaults("slake"),
     "vqa_med": _defaults("vqa_med", *_memory_on_and_off("vqa_med")),
+    "best_daquar": _best("daquar"),
+    "best_slake": _best("slake"),
     "ungrouped": Table([f"experiment=daquar_san questions_per_image=1 {SEEDS}"]),
     "visual7w": Table(
         [
@@ -58,6 +67,7 @@ STUDIES = (
     "few_questions",
     "best_parts",
     "new_wordings",
+    "rewording",
 )
 
 

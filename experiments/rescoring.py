@@ -27,6 +27,7 @@ RARE = range(1, 21)  # times that training saw the answer
 @dataclass
 class Rescored:
     scores: dict[Any, np.ndarray]  # for each way of answering, every question's score in percent
+    answers: dict[Any, np.ndarray]  # and the answer that it got
     truths: np.ndarray
     images: np.ndarray
     is_rare: np.ndarray
@@ -74,13 +75,14 @@ def rescore(
             chosen.setdefault(way, np.zeros(len(examples), int))[batch.slice.rows] = scores.argmax(-1)
     vocabulary = model.vocabulary
     scoring = scoring_of(data.dataset)
+    answers = {way: np.array(vocabulary.answers)[ids] for way, ids in chosen.items()}
     right = {
-        way: 100 * np.array(accuracies(scoring, "open_ended", [vocabulary.answers[i] for i in ids], examples))
-        for way, ids in chosen.items()
+        way: 100 * np.array(accuracies(scoring, "open_ended", texts.tolist(), examples))
+        for way, texts in answers.items()
     }
     truths = [str(example.answer) for example in examples]
     counts = np.append(vocabulary.counts, 0)[vocabulary.answer_ids(truths)]
-    return Rescored(right, np.array(truths), data.splits[split].image, np.isin(counts, RARE))
+    return Rescored(right, answers, np.array(truths), data.splits[split].image, np.isin(counts, RARE))
 
 
 def score_as_it_is(checkpoint: Path, split: str, data: BaseDataModule | None = None) -> Rescored:

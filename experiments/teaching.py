@@ -17,7 +17,9 @@ ANSWERS = 30
 SHOTS = 5
 SEEN = range(10, 41)  # the answers are drawn from those that training has this often
 FOLDER = SWEEPS / "teaching"
-INTRO = "`model=recall` on DAQUAR-ALL's test split, over seeds 0 to 2."
+MODELS = {"recall": "model=recall", "ensemble": "experiment=best"}
+HEADERS = ["Model", "Questions about", "Count", "Before", "After", "Change"]
+INTRO = "On DAQUAR-ALL's test split, over seeds 0 to 2."
 
 Lesson = tuple[Path, str, str]
 
@@ -52,21 +54,22 @@ def main() -> None:
     parser.add_argument("--split", default="val")
     split = parser.parse_args().split
     lessons, data = write_questions()
-    # Teaching is judged on the last epoch, so the earlier ones need no validation.
-    train(FOLDER, "model=recall", *data, SEEDS, "trainer.limit_val_batches=0")
-
-    before = [score_as_it_is(path, split) for path in checkpoints(FOLDER)]
-    after = [score_as_it_is(taught_copy(path, lessons), split) for path in checkpoints(FOLDER)]
-    taught = np.isin(after[0].truths, [answer for _, _, answer in lessons])
     rows = []
-    for name, chosen in (("The 30 taught answers", taught), ("All other answers", ~taught)):
-        old = stacked(before)[:, chosen]
-        new = stacked(after)[:, chosen]
-        change = show(mean_interval(new - old, after[0].images[chosen]))
-        rows.append([name, f"{chosen.sum():,}", f"{old.mean():.1f}", f"{new.mean():.1f}", change])
-    publish(
-        "teaching", split, "Teaching", INTRO, ["Questions about", "Count", "Before", "After", "Change"], rows
-    )
+    for model, choice in MODELS.items():
+        # Teaching is judged on the last epoch, so the earlier ones need no validation.
+        train(FOLDER, choice, *data, SEEDS, "trainer.limit_val_batches=0")
+        paths = list(checkpoints(FOLDER, model=model))
+        before = [score_as_it_is(path, split) for path in paths]
+        after = [score_as_it_is(taught_copy(path, lessons), split) for path in paths]
+        taught = np.isin(after[0].truths, [answer for _, _, answer in lessons])
+        for name, chosen in (("The 30 taught answers", taught), ("All other answers", ~taught)):
+            old = stacked(before)[:, chosen]
+            new = stacked(after)[:, chosen]
+            change = show(mean_interval(new - old, after[0].images[chosen]))
+            rows.append(
+                [f"`{choice}`", name, f"{chosen.sum():,}", f"{old.mean():.1f}", f"{new.mean():.1f}", change]
+            )
+    publish("teaching", split, "Teaching", INTRO, HEADERS, rows)
 
 
 if __name__ == "__main__":

@@ -78,6 +78,14 @@ def text_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def fusion_model(tmp_path_factory):
+    """The override of a tiny fusion network with random weights."""
+    from tests import tiny_networks
+
+    return tiny_networks.fusion_model(tmp_path_factory.mktemp("fusion_model"))
+
+
+@pytest.fixture(scope="session")
 def trained(shapes, cache_dir, tmp_path_factory, request):
     """`trained("model=memvqa")` is the folder of a tiny run on `shapes`, which is trained once a session.
 
@@ -91,8 +99,9 @@ def trained(shapes, cache_dir, tmp_path_factory, request):
     def train(*overrides):
         reads_text = re.search("recall|ensemble|best|balanced|pretrained", " ".join(overrides))
         text = request.getfixturevalue("text_model") if reads_text else []
-        folder = tmp_path_factory.mktemp("trained")
-        return support.train(folder, *shapes, *text, f"cache_dir={cache_dir}", "batch_size=16", *overrides)
+        fusion = request.getfixturevalue("fusion_model") if "experiment=best" in overrides else []
+        settings = [*shapes, *text, *fusion, f"cache_dir={cache_dir}", "batch_size=16"]
+        return support.train(tmp_path_factory.mktemp("trained"), *settings, *overrides)
 
     return trained
 

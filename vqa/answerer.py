@@ -57,21 +57,19 @@ class Answerer:
         trust: bool = False,
         backbone_weights: str | PathLike[str] | None = None,
         encoder_weights: str | PathLike[str] | None = None,
+        fusion_weights: str | PathLike[str] | None = None,
     ) -> "Answerer":
         """`path` is a checkpoint, a folder that `save_pretrained` wrote, or that folder's name on the hub.
 
         `trust` lets the checkpoint name classes from outside this project, which runs their code.
-        The last two say where the frozen networks are now, if not where the checkpoint says.
+        The last three say where the frozen networks are now, if not where the checkpoint says.
         """
         model = Model.load_from_checkpoint(path, trust=trust, backbone_weights=backbone_weights)
         try:
             model.to(device)
         except (RuntimeError, AssertionError, ModuleNotFoundError) as error:
             raise VQAError(f"Cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
-        config = model.config
-        networks = FrozenNetworks.described(
-            config.backbone, config.text_model, backbone_weights, encoder_weights, reading=config.reading
-        )
+        networks = FrozenNetworks.described(model.config, backbone_weights, encoder_weights, fusion_weights)
         with damage_reported(Path(path)):
             return cls(model, networks)
 

@@ -42,6 +42,7 @@ class ModelConfig:
     channels: int  # of the grids; 0 if the model looks at none
     backbone: dict[str, Any] | None = None  # descriptions of the frozen networks
     text_model: dict[str, Any] | None = None
+    fusion_model: dict[str, Any] | None = None
     inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # `Input.describe()` by name
     data: dict[str, Any] | None = None
     data_dir: str | None = None
@@ -66,6 +67,10 @@ class ModelConfig:
     def text_width(self) -> int:
         return self.text_model["width"] if self.text_model else 0
 
+    @property
+    def fusion_width(self) -> int:
+        return self.fusion_model["width"] if self.fusion_model else 0
+
     def identity(self) -> dict[str, Any]:
         """What decides the model's meaning, named as a refusal names it. Paths do not count."""
         backbone = self.backbone or {}
@@ -75,6 +80,7 @@ class ModelConfig:
             "data or answers": self.header()["vocabulary"],
             "backbone": {key: backbone.get(key) for key in keys},
             "text_model": (self.text_model or {}).get("digest"),
+            "fusion_model": (self.fusion_model or {}).get("digest"),
             "inputs": self.inputs,
             "reading of images": self.reading,
         }

@@ -3,7 +3,12 @@
 defaults:
   - override /model: ensemble
 
+fusion_model: Salesforce/blip-vqa-base
 answers: 5000
+
+model:
+  members: 2 # each has a second head, on the fusion network's states
+  word_grounding: false # the fusion network compares the words with the picture
 
 regularization:
   region_dropout: 0.6

@@ -61,7 +61,7 @@ def assert_same_results(out, answerer, images):
 
 @pytest.fixture(scope="module")
 def best(tmp_path_factory):
-    """`experiment=best` with one lesson, from a released saved folder."""
+    """An ensemble with word grounding and one lesson, from a released saved folder."""
     return exported(RELEASE2 / "saved", tmp_path_factory.mktemp("best") / "my export")
 
 
@@ -72,6 +72,15 @@ def test_the_best_recipe_keeps_its_confidence_warnings_and_lesson(best):
     assert (results[0]["answer"], results[0]["confidence"]) == ("mauve", pytest.approx(1))
     for key in ("calibrated", "abstained", "warnings", "notes"):
         assert {bool(result[key]) for result in results} == {True, False}, key
+
+
+def test_a_fusion_network_goes_with_it(trained, tmp_path):
+    answerer = Answerer.load(support.best(trained("experiment=best")))
+    answerer.teach(*TAUGHT, "mauve")
+    answerer.save(tmp_path / "taught.ckpt")
+    out = exported(tmp_path / "taught.ckpt", tmp_path / "out")
+    results = assert_same_results(out, answerer, [TAUGHT[0], RELEASE2 / "pictures" / "test1.png"])
+    assert results[0]["answer"] == "mauve"
 
 
 def test_a_memvqa_of_the_first_release_takes_questions_of_any_length(tmp_path):

@@ -17,6 +17,7 @@ from vqa.checkpoint import ModelConfig
 from vqa.cli.entry import CONFIG_DIR
 from vqa.data.example import Example
 from vqa.features.cache.grids import GridBatch
+from vqa.features.fusion import STATES
 from vqa.models import Model, Recall
 
 BACKBONE = {"name": "resnet18", "weights": "random", "size": 32, "layer": 2, "precision": "float32"}
@@ -115,7 +116,18 @@ class PictureNumbers(Input):
         return torch.from_numpy(self.split.image[rows]).long()
 
 
-def make(model, encoder, attention, memory, examples=EXAMPLES, ragged=False, **changes):
+class RandomFusionStates(Input):
+    def __init__(self, questions, width):
+        self.states = random(questions, STATES, width, seed=6).half()
+
+    def embed(self, answers):
+        return random(len(answers), self.states.shape[2] + 1, seed=7)
+
+    def collate(self, split, rows):
+        return self.states[rows] if self.states.numel() else None
+
+
+def make(model, encoder, attention, memory, examples=EXAMPLES, ragged=False, fusion_width=0, **changes):
     """The model, and a function from rows to a batch. `changes` maps a group to other values of its keys."""
     torch.manual_seed(0)
     chosen = {"model": model, "encoder": encoder, "attention": attention, "memory": memory}
@@ -127,6 +139,7 @@ def make(model, encoder, attention, memory, examples=EXAMPLES, ragged=False, **c
     split = parse(examples, "exact")
     vocabulary = Vocabulary.of(split, None, "exact")
     config = ModelConfig(parts, vocabulary, CHANNELS, text_model={"width": TEXT_WIDTH})
+    config.fusion_model = {"width": fusion_width} if fusion_width else None
     built = build("model", parts["model"], Model, trust=False, config=config)
     for module in built.modules():
         if isinstance(module, torch.nn.Dropout):
@@ -139,11 +152,12 @@ def make(model, encoder, attention, memory, examples=EXAMPLES, ragged=False, **c
         "answer_embeddings": RandomAnswerEmbeddings(split),
         "picture_ids": PictureNumbers(split),
     }
+    inputs["fusion_states"] = RandomFusionStates(len(split), fusion_width)
     declared = {item.name: inputs[item.name] for item in built.inputs(parts)}
     collator = Collator("train", split, vocabulary, declared, soft_targets=True)
     built.initialize(collator)
-    for member in built.network.members if isinstance(built, Recall) else []:
-        torch.nn.init.normal_(member.gates.weight, std=0.1)
+    for head in built.network.heads if isinstance(built, Recall) else []:
+        torch.nn.init.normal_(head.gates.weight, std=0.1)
 
     def batch(rows=None):
         return collator[RankSlice.whole(np.arange(len(examples)) if rows is None else np.array(rows))]

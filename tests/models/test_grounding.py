@@ -42,7 +42,7 @@ def test_a_region_is_what_the_pooling_head_makes_of_that_patch_alone(siglip):
     torch.testing.assert_close(grid.values[0].float(), tower.head(patches[:, None]), atol=5e-3, rtol=5e-3)
 
 
-@pytest.mark.parametrize("choice", ["model=recall", "experiment=best"])
+@pytest.mark.parametrize("choice", ["model=recall", "model=ensemble"])
 def test_it_answers_as_evaluation_does_and_scores_a_taught_answer_by_its_text(
     choice, siglip, shapes, tmp_path
 ):

@@ -19,6 +19,10 @@ EXPECTED = json.loads((STORED / "expected.json").read_bytes())
 ROUNDING = 1e-4  # between two kinds of CPU
 HALF_ROUNDING = 2e-3  # of what passes through float16
 EVALUATE_KEYS = {"backbone_weights": "backbone_weights", "encoder_weights": "text_model"}
+UPGRADE_STEPS = {  # the changelog's, which give the earlier model
+    "memvqa": "attention.init_gain=1",
+    "best": "fusion_model=null model.members=3 model.word_grounding=true",
+}
 
 
 @pytest.fixture
@@ -84,7 +88,7 @@ def test_a_checkpoint_keeps_its_split_and_its_reading_of_images_and_text(stored,
 # The cropped model is left out: a new run shows it the whole image.
 @pytest.mark.parametrize("name", [name for name in record.MODELS if name not in ("guess", "vlm-cropped")])
 def test_the_same_seed_gives_the_same_losses(name, stored):
-    upgrade_step = ["attention.init_gain=1"] if name.startswith("memvqa") else []
+    upgrade_step = UPGRADE_STEPS.get(name.partition("-")[0], "").split()
     run = record.train("run", *record.DATA, *record.MODELS[name].split(), *upgrade_step)
     assert record.losses(run) == pytest.approx(EXPECTED["losses"][name], abs=ROUNDING)
 

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests import support
+from tests import support, tiny_networks
 from tests.release2 import record as release2
 
 STORED = Path(__file__).resolve().parent / "stored"
@@ -18,6 +18,9 @@ MODELS = {
     name: [*release2.DATA, *release2.MODELS[name].split()] for name in ("memvqa", "guess", "best", "vlm")
 }
 MODELS["scans"] = release2.RESUMED["scans"]
+MODELS["fusion"] = [*MODELS["best"], "fusion_model=blip"]
+MODELS["best"] += ["fusion_model=null", "model.members=3", "model.word_grounding=true"]
+NETWORKS = release2.NETWORKS | {"fusion": release2.NETWORKS["best"] | {"fusion_weights": "blip"}}
 
 
 def copy_inputs(folder):
@@ -39,6 +42,8 @@ def main():
     os.chdir(WORKSPACE)
     os.environ["VQA_CACHE_DIR"] = "cache"
     copy_inputs(".")
+    tiny_networks.fusion_model("blip")
+    shutil.copytree("blip", STORED / "blip")
     expected = {"answers": {}, "asked": {}}
 
     for name, overrides in MODELS.items():

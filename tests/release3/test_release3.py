@@ -25,7 +25,7 @@ def stored(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", record.MODELS)
 def test_a_checkpoint_answers_as_it_did(name):
-    answerer = Answerer.load(f"{name}.ckpt", **release2.NETWORKS.get(name, {}))
+    answerer = Answerer.load(f"{name}.ckpt", **record.NETWORKS.get(name, {}))
     assert_asks_the_same(record.asked(name, answerer), EXPECTED["asked"][name])
 
 

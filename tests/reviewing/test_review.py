@@ -109,7 +109,7 @@ def test_the_page(reviewed, browser, size):
         assert_fetched_only_itself(page)
 
 
-def test_no_fold_learns_a_label_of_the_picture_that_it_answers(home, text_model, tmp_path):
+def test_no_fold_learns_a_label_of_the_picture_that_it_answers(home, text_model, fusion_model, tmp_path):
     """Each picture and its copy have an answer of their own, which only a leak could suggest."""
     rows = []
     for number in range(8):
@@ -117,7 +117,8 @@ def test_no_fold_learns_a_label_of_the_picture_that_it_answers(home, text_model,
             shutil.copy(home / f"pictures/train{number}.png", tmp_path / name)
             rows.append((name, "Which is it?", f"number {number}", "train"))
     table = support.table(tmp_path / "questions.csv", rows)
-    folder = review(tmp_path / "out", *table, *text_model, "experiment=best", "trainer.max_epochs=8")
+    networks = [*text_model, *fusion_model]
+    folder = review(tmp_path / "out", *table, *networks, "experiment=best", "trainer.max_epochs=8")
     assert sorted(int(row["row"]) for row in read(folder / "suspects.csv")) == list(range(2, 18))
 
 

@@ -90,7 +90,7 @@ class Input:
     """Gives `batch.inputs[name]`: a tensor, or a dictionary or dataclass of tensors."""
 
     name: str
-    network: Literal["backbone", "text_model"] | None = None  # the pretrained network that it needs
+    network: Literal["backbone", "text_model", "fusion_model"] | None = None  # the pretrained one it reads
     needs_pictures = False  # whether it reads the image files
     groups_by_image = False  # whether a batch is cheaper when an image's questions come together
 
@@ -527,7 +527,7 @@ def open_inputs(
     """The inputs by name, ready to prepare or to compute live. `stored` has a checkpoint's descriptions."""
     described = {"backbone": networks.backbone, "text_model": networks.text_description}
     for item in inputs:
-        if item.network and described[item.network] is None:
+        if item.network in described and described[item.network] is None:  # a fusion network is optional
             raise VQAError(f"The checkpoint is damaged: it does not describe its {item.network}.")
         item.open(networks, stored.get(item.name))
     return {item.name: item for item in inputs}

@@ -44,6 +44,7 @@ def checkpoint_parser(
     )
     loading.add_argument("--backbone-weights", metavar="PATH", help="a local copy of the image network")
     loading.add_argument("--encoder-weights", metavar="PATH", help="a local copy of the sentence encoder")
+    loading.add_argument("--fusion-weights", metavar="PATH", help="a local copy of the fusion network")
     return parser
 
 
@@ -104,6 +105,7 @@ def load_answerer(options: argparse.Namespace) -> "Answerer":
         trust=options.trust,
         backbone_weights=options.backbone_weights,
         encoder_weights=options.encoder_weights,
+        fusion_weights=options.fusion_weights,
     )
     answerer.check_risk(options.risk)
     return answerer

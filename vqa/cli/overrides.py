@@ -11,8 +11,8 @@ from hydra.errors import OverrideParseException
 
 # Keys whose value is a path or a name: `007` is no number here, and `[a]` no list.
 _TEXT_KEY = re.compile(
-    r"data_dir|cache_dir|checkpoint|predictions|resume|init_from|text_model|backbone_weights|model\.pretrained"
-    r"|hydra\.(run|sweep)\.dir|backbone\.(name|weights|file)|logger\.(project|entity|group)"
+    r"data_dir|cache_dir|checkpoint|predictions|resume|init_from|(text|fusion)_model|backbone_weights"
+    r"|model\.pretrained|hydra\.(run|sweep)\.dir|backbone\.(name|weights|file)|logger\.(project|entity|group)"
     r"|data\.(questions|images|train|val|test|sheet|separator|columns\.\w+|splits\.\w+|where\..+)"
 )
 # Of those, the keys that also take a list, and the ones that take a list of tables.

@@ -15,7 +15,10 @@ from vqa.runs.folder import last_checkpoint, run_folder
 from vqa.runs.naming import key_of, other_settings
 from vqa.runs.record import RunRecord, read_record
 
-_PATH_KEYS = ("data_dir", "cache_dir", "text_model", "backbone.weights", "backbone.file", "model.pretrained")
+_PATH_KEYS = (
+    *("data_dir", "cache_dir", "text_model", "fusion_model"),
+    *("backbone.weights", "backbone.file", "model.pretrained"),
+)
 
 
 def choose_config(arguments: list[str]) -> tuple[str, list[str]]:

@@ -95,6 +95,7 @@ class BaseDataModule(LightningDataModule):
         batch_size: int | None = None,
         questions_per_image: int | None = None,
         text_model: str | PathLike[str] = TEXT_MODEL,
+        fusion_model: str | PathLike[str] | None = None,
         cache_dir: str | PathLike[str] | None = None,
         download: bool = False,
         skip_bad_images: bool = False,
@@ -119,6 +120,7 @@ class BaseDataModule(LightningDataModule):
         self.cache_dir = cache_folder(cache_dir)
         self.backbone = {"name": backbone} if isinstance(backbone, str | PathLike) else backbone or {}
         self.text_model = str(text_model)
+        self.fusion_model = str(fusion_model) if fusion_model else None
         self.download = download
         self.skip_bad_images = skip_bad_images
 
@@ -133,6 +135,7 @@ class BaseDataModule(LightningDataModule):
             "data_dir": self.data_dir,
             "cache_dir": self.cache_dir,
             "text_model": None if text_model == TEXT_MODEL else self.text_model,
+            "fusion_model": self.fusion_model,
             "download": download or None,
             "skip_bad_images": skip_bad_images or None,
             "trainer.accelerator": None if accelerator == "auto" else accelerator,
@@ -191,18 +194,15 @@ class BaseDataModule(LightningDataModule):
             self.text_model if "text_model" in needed else None,
             self.cache_dir,
             stored,
+            self.fusion_model if "fusion_model" in needed else None,
         )
         self._open(inputs, networks, stored)
         self._is_for_training = True
 
-    def open_trained(
-        self, model: ServedModel, backbone_weights: str | None = None, text_weights: str | None = None
-    ) -> None:
-        """Opens a model's inputs, on the networks that it was trained with."""
+    def open_trained(self, model: ServedModel, **moved: Any) -> None:
+        """Opens a model's inputs on the networks that it was trained with. `moved` has their new paths."""
         config = model.config
-        networks = FrozenNetworks.described(
-            config.backbone, config.text_model, backbone_weights, text_weights, self.cache_dir, config.reading
-        )
+        networks = FrozenNetworks.described(config, cache_dir=self.cache_dir, **moved)
         self._open(model.inputs(config.parts), networks, config)
         self._is_for_training = False
         self._taught_ids = [lesson.image_id for lesson in model.retrieval.lessons] if model.retrieval else []
@@ -296,6 +296,7 @@ class BaseDataModule(LightningDataModule):
             channels=backbone["channels"] if backbone else 0,
             backbone=backbone,
             text_model=self.networks.text_description,
+            fusion_model=self.networks.fusion_description,
             reading=asdict(self.networks.reading),
             inputs={name: found for name, item in self.inputs.items() if (found := item.describe())},
             data=self.settings,

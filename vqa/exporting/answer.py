@@ -102,6 +102,9 @@ class Model:
             raise VQAError("The question is empty: it needs at least one word.")
 
         inputs = self._see(image) | self._read(words, choices or ["?"])  # the graph takes one choice at least
+        if fusion := self.graphs.get("fusion"):
+            ids = fusion.tokenizer.encode(pieces.fusion_prompt(words)).ids
+            inputs |= fusion(patches=inputs["patches"], ids=np.array([ids], np.int64))
         found = {name: values[0] for name, values in self.graphs["classifier"](**inputs).items()}
         answer = self._answer(found, question, choices, top)
         ranked = answer.choices or answer.top
@@ -127,6 +130,9 @@ class Model:
                 size, resampling = self.settings["size"], Resampling[self.settings["resampling"]]
                 pixels = np.asarray(picture.image.resize((size, size), resampling))
                 picture.computed = self.graphs["image"](pixels=pixels[None])
+            if "patches" in self.graphs:
+                resized = picture.image.resize((self.settings["fusion_size"],) * 2, Resampling.BICUBIC)
+                picture.computed |= self.graphs["patches"](pixels=np.asarray(resized)[None])
             self._last_picture = picture
         return {"picture_ids": np.array([picture.id], np.int64), **picture.computed}
 

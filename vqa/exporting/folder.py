@@ -14,6 +14,7 @@ from PIL import Image
 
 from vqa.answerer import Answerer
 from vqa.batching import inputs
+from vqa.batching.fusion_input import FusionInput
 from vqa.batching.picture import Picture
 from vqa.batching.vocabulary import RESERVED
 from vqa.data.example import Example
@@ -37,6 +38,7 @@ _KNOWN_INPUTS = (
     inputs.WordStateInput,
     inputs.AnswerEmbeddingInput,
     inputs.WordCaptionInput,
+    FusionInput,
 )
 
 log = logging.getLogger(__name__)
@@ -140,6 +142,12 @@ def _write_graphs(folder: Path, answerer: Answerer, model: Classifier) -> dict[s
         graphs.write_captions(folder / "captions.onnx", tower)
         write_caption_tokenizer(folder / "captions.tokenizer.json", tokenizer, [*words, *NEW_WORDS])
         np.save(folder / "captions.npy", np.pad(networks.embed_captions(words), [(len(RESERVED), 0), (0, 0)]))
+    if networks.fusion_description:
+        say("Tracing the fusion network")
+        network, size = networks.fusion_model.network, networks.fusion_description["size"]
+        graphs.write_fusion(folder / "patches.onnx", folder / "fusion.onnx", network, size)
+        settings["fusion_size"] = size
+        write_text_tokenizer(folder / "fusion.tokenizer.json", network.tokenizer)
     return settings | {"graphs": sorted(path.stem for path in folder.glob("*.onnx"))}
 
 

@@ -25,6 +25,7 @@ from vqa.features.backbone import Backbone
 from vqa.features.cache.quantisation import dequantise, quantise
 from vqa.features.cache.shards import INT8
 from vqa.features.captions import LENGTH
+from vqa.features.fusion import Blip
 from vqa.models.classifier import Classifier
 from vqa.nn.parts import Questions
 
@@ -64,6 +65,19 @@ def write_captions(path: Path, tower: nn.Module) -> None:
         return {"vector": F.normalize(tower(input_ids=ids).pooler_output, dim=-1).half()}
 
     _write(path, forward, [tower], {"ids": torch.ones(1, LENGTH, dtype=torch.long)})
+
+
+def write_fusion(image_path: Path, path: Path, network: Blip, size: int) -> None:
+    """uint8 `pixels` [1, S, S, 3] -> `patches`; and those with `ids` [1, P] -> `fusion_states`."""
+    pixels = torch.zeros(1, size, size, 3, dtype=torch.uint8)
+    _write(image_path, lambda pixels: {"patches": network.see(pixels)}, [network], {"pixels": pixels})
+
+    def forward(patches: Tensor, ids: Tensor) -> Tensors:
+        return {"fusion_states": network(patches, ids, torch.ones_like(ids))}
+
+    _write(
+        path, forward, [network], {"patches": network.see(pixels), "ids": torch.full((1, 5), 5)}, {"ids": [1]}
+    )
 
 
 def write_classifier(path: Path, model: Classifier, example: Batch) -> dict[str, str]:

@@ -12,9 +12,10 @@ import torch
 
 from vqa.features.backbone import Backbone
 from vqa.features.captions import TextTower
+from vqa.features.fusion import FusionFiles, FusionModel
 from vqa.features.images import Reading
 from vqa.features.importing.imported import import_features
-from vqa.features.pretrained import PretrainedBackbone
+from vqa.features.pretrained import PretrainedBackbone, relocated
 from vqa.features.survey import fitted_reading
 from vqa.features.text_model import TextModel
 from vqa.features.vlm import VLMBackbone
@@ -32,6 +33,7 @@ class Stored(Protocol):
 
     backbone: Description | None
     text_model: Description | None
+    fusion_model: Description | None
     reading: Description
 
 
@@ -44,9 +46,11 @@ class FrozenNetworks:
         text: Description | None,
         cache_dir: Path | None = None,
         reading: Description | None = None,
+        fusion: Description | None = None,
     ) -> None:
         self.backbone = backbone
         self.text_description = text
+        self.fusion_description = fusion
         self.cache_dir = cache_dir
         self.reading = Reading(**reading or {})  # how the model opens images
         self._has_reading = reading is not None
@@ -61,6 +65,7 @@ class FrozenNetworks:
         text_model: str | None,
         cache_dir: Path,
         resumed: Stored | None = None,
+        fusion_model: str | None = None,
     ) -> "FrozenNetworks":
         """A `resumed` run gets the networks that it stored, wherever the names still stand for them."""
         kind = _BACKBONE_CLASSES.get((backbone_keys or {}).get("name"), Backbone)
@@ -74,24 +79,28 @@ class FrozenNetworks:
         text = resumed.text_model if resumed and text_model else None
         if text_model and not (text and text["name"] == text_model and text.get("commit")):
             text = TextModel(text_model).describe(cache_dir)
-        return cls(backbone, text, cache_dir, resumed.reading if resumed else None)
+        fusion = None
+        if fusion_model and backbone and backbone.needs_images:  # imported features come without images
+            fusion = FusionFiles.named(fusion_model, cache_dir, resumed.fusion_model if resumed else None)
+        return cls(backbone, text, cache_dir, resumed.reading if resumed else None, fusion)
 
     @classmethod
     def described(
         cls,
-        backbone: Description | None,
-        text: Description | None,
+        stored: Stored,
         backbone_weights: str | PathLike[str] | None = None,
         text_weights: str | PathLike[str] | None = None,
+        fusion_weights: str | PathLike[str] | None = None,
         cache_dir: Path | None = None,
-        reading: Description | None = None,
     ) -> "FrozenNetworks":
         """The networks that a checkpoint describes. The weights' paths say where they are now."""
+        text = stored.text_model
         if text and text_weights:
             text = text | {"name": str(text_weights), "commit": None}
         weights = str(backbone_weights) if backbone_weights else None
-        kind = _BACKBONE_CLASSES.get((backbone or {}).get("library"), Backbone)
-        return cls(kind.from_description(backbone, weights) if backbone else None, text, cache_dir, reading)
+        kind = _BACKBONE_CLASSES.get((stored.backbone or {}).get("library"), Backbone)
+        backbone = kind.from_description(stored.backbone, weights) if stored.backbone else None
+        return cls(backbone, text, cache_dir, stored.reading, relocated(stored.fusion_model, fusion_weights))
 
     def fit_reading(self, paths: Sequence[Path], digests: Sequence[str | OSError], cache_dir: Path) -> None:
         """Takes the grey levels from these images, unless a checkpoint or an earlier call has set them."""
@@ -112,6 +121,17 @@ class FrozenNetworks:
         assert self.backbone is not None
         return TextTower(self.backbone.describe(), self.device)
 
+    @cached_property
+    def fusion_model(self) -> FusionModel:
+        assert self.fusion_description is not None
+        return FusionModel(self.fusion_description, self.device)
+
+    @property
+    def precision(self) -> str:
+        """The backbone's arithmetic, which the fusion network takes too."""
+        assert self.backbone is not None
+        return str(self.backbone.describe()["precision"])
+
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
         """[texts, width] from the sentence encoder."""
         return self._embed(self.text_model, texts)
@@ -120,13 +140,17 @@ class FrozenNetworks:
         """[answers, channels] from the backbone's text tower."""
         return self._embed(self.text_tower, answers)
 
+    def embed_first_pieces(self, answers: Sequence[str]) -> np.ndarray:
+        """[answers, width + 1] from the fusion network's output layer."""
+        return self._embed(self.fusion_model, answers)
+
     def unload(self) -> None:
         """Frees the weights. Training reads only what they have put in the cache."""
         self.backbone = copy.copy(self.backbone)  # a copy leaves the loaded network behind
-        vars(self).pop("text_model", None)
-        vars(self).pop("text_tower", None)
+        for name in ("text_model", "text_tower", "fusion_model"):
+            vars(self).pop(name, None)
 
-    def _embed(self, network: TextModel | TextTower, texts: Sequence[str]) -> np.ndarray:
+    def _embed(self, network: TextModel | TextTower | FusionModel, texts: Sequence[str]) -> np.ndarray:
         if self.cache_dir is not None:
             return network.cached_vectors(texts, self.cache_dir)
         known = self._vectors.setdefault(type(network), {})  # a word's caption costs a third of an image

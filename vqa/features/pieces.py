@@ -14,6 +14,11 @@ def caption_subject(answer: str) -> str:
     return answer.replace("_", " ").rstrip(".").lower()
 
 
+def fusion_prompt(words: Sequence[str]) -> str:
+    """Made from the words, so that case and punctuation change no answer."""
+    return " ".join(words) + "?"
+
+
 def answer_words(text: str, reading: int) -> list[str]:
     return tokenize(text[:200].replace("_", " "), reading) or [text[:200] or "?"]
 

@@ -26,8 +26,9 @@ from vqa.features.networks import load_model, quiet_transformers, read_weights
 
 T = TypeVar("T")
 
-PRETRAINED = "pretrained"  # these two are a backbone's name in a config, and its description's library
+PRETRAINED = "pretrained"  # these are a description's library, and the first two a backbone's name too
 VLM = "vlm"
+FUSION = "fusion"
 ANY_SIZE = 448  # for a tower that has no size of its own; a multiple of 28 and 32
 
 _SETTINGS = (
@@ -108,6 +109,7 @@ class PretrainedBackbone(Backbone):
     patterns: ClassVar[list[str]] = [*FILES, "vocab.txt", "spiece.model", "sentencepiece.bpe.model"]
     refused_keys: tuple[str, ...] = ("layer", "tune", "views")
     default_weights: str | None = None
+    weights_option = "the backbone's weights"  # how a user says where the files are now
 
     def __init__(self, *arguments: Any, **keys: Any) -> None:
         super().__init__(*arguments, **keys)
@@ -134,7 +136,7 @@ class PretrainedBackbone(Backbone):
                 return folder
             raise VQAError(
                 f"{self.source} is not the {description['name']} that this model was made from: its weights, "
-                "tokeniser or settings differ. Give the original's folder as the backbone's weights."
+                f"tokeniser or settings differ. Give the original's folder as {self.weights_option}."
             )
 
         return self._from_first_folder(checked)
@@ -151,7 +153,7 @@ class PretrainedBackbone(Backbone):
         from huggingface_hub import snapshot_download
 
         if not (repository := specs.repository_of(self.source)):
-            return use(_with_weights(Path(self.source)))
+            return use(self._with_weights(Path(self.source)))
         name, _, revision = repository.partition("@")
         if self._description:
             commit = self._description.get("commit")
@@ -166,7 +168,7 @@ class PretrainedBackbone(Backbone):
                 folder = snapshot_download(
                     name, revision=version or None, allow_patterns=self.patterns, local_files_only=offline
                 )
-                return use(_with_weights(Path(folder)))
+                return use(self._with_weights(Path(folder)))
             except VQAError as error:
                 failures.insert(0, error)
             except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
@@ -174,6 +176,17 @@ class PretrainedBackbone(Backbone):
                     why = hub.reason(error, repository)
                     failures.append(VQAError(f"Cannot get {repository} from the Hugging Face hub: {why}"))
         raise failures[0]
+
+    def _with_weights(self, folder: Path) -> Path:
+        weights = _matching(folder, _WEIGHTS)
+        shards = [int(count) for path in weights for count in re.findall(r"-of-(\d+)", path.name)]
+        if (folder / "config.json").is_file() and len(weights) >= max(shards, default=1):
+            return folder
+        reason = "it lacks config.json, or weights as safetensors" if folder.is_dir() else "no such folder"
+        raise VQAError(
+            f"Found no pretrained model at {folder}: {reason}.\n"
+            f"Check the name or folder. A checkpoint finds a moved one through {self.weights_option}."
+        )
 
     def _describe_files(self, folder: Path) -> dict[str, Any]:
         config = read_config(folder)
@@ -200,12 +213,12 @@ class PretrainedBackbone(Backbone):
         return cache_dir / "features" / "backbones" / f"{digest_value(request)}.json"
 
 
-def relocated(backbone: dict[str, Any] | None, weights: str | PathLike[str] | None) -> dict[str, Any] | None:
-    """A checkpoint's `config.backbone`, for a model whose pretrained submodule has moved to `weights`."""
-    if not weights or not backbone or backbone.get("library") not in (PRETRAINED, VLM):
-        return backbone
+def relocated(stored: dict[str, Any] | None, weights: str | PathLike[str] | None) -> dict[str, Any] | None:
+    """A checkpoint's description of a transformers model, whose files have moved to `weights`."""
+    if not weights or not stored or stored.get("library") not in (PRETRAINED, VLM, FUSION):
+        return stored
     source = _source_of(str(weights))
-    return backbone if source == backbone["source"] else backbone | {"source": source, "commit": None}
+    return stored if source == stored["source"] else stored | {"source": source, "commit": None}
 
 
 def read_config(folder: Path) -> Any:
@@ -297,15 +310,3 @@ def _source_of(name: str) -> str:
 
 def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
     return sorted(path for pattern in patterns for path in folder.glob(pattern))
-
-
-def _with_weights(folder: Path) -> Path:
-    weights = _matching(folder, _WEIGHTS)
-    shards = [int(count) for path in weights for count in re.findall(r"-of-(\d+)", path.name)]
-    if (folder / "config.json").is_file() and len(weights) >= max(shards, default=1):
-        return folder
-    reason = "it lacks config.json, or weights as safetensors" if folder.is_dir() else "no such folder"
-    raise VQAError(
-        f"Found no pretrained model at {folder}: {reason}.\n"
-        "Check the name or folder. A checkpoint finds a moved one through its backbone's weights."
-    )

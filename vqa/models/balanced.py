@@ -28,6 +28,8 @@ LOWEST_TEMPERATURE = 0.025  # below it, exp(-2 / temperature) underflows in floa
 class BalancedMemory(ExemplarMemory):
     """A key joins the text model's mean word state and the image's mean region, each partly whitened.
 
+    In a model that has a fusion network, that network's first two states stand for the words.
+
     Args:
         temperature: Of the kernel over the cosines.
         weight: The density's exponent. More favours rare answers more.

@@ -75,7 +75,10 @@ class Classifier(Model):
     def questions(self, batch: Batch) -> Questions:
         inputs = batch.inputs
         return replace(
-            batch.questions, states=inputs.get("word_states"), captions=inputs.get("word_captions")
+            batch.questions,
+            states=inputs.get("word_states"),
+            captions=inputs.get("word_captions"),
+            fused=inputs.get("fusion_states"),
         )
 
     # Training

@@ -6,7 +6,6 @@ comes from the mean of their logits. They share the answers' embeddings and bias
 Shapes: as in recall.py, and M members.
 """
 
-import copy
 from dataclasses import replace
 from typing import Any
 
@@ -80,20 +79,15 @@ class Ensemble(Recall):
         network = self.network
         if network.memory.width:
             raise VQAError("model=ensemble takes memory=balanced, exemplar or none, and no slots.")
-        network.others.extend(self._another_member() for _ in range(members - 1))
+        for _ in range(members - 1):
+            layers = network.new_head(network.attention.width)
+            layers["encoder"], layers["attention"] = build_encoder_and_attention(self.config)
+            network.others.append(layers)
+            network.add_fusion_head()
         if word_grounding and network.is_grounded and network.attention.needs_question_vector:
             widths = (network.encoder.word_width, network.encoder.width)
             network.word_groundings.extend(WordGrounding(*widths) for _ in range(members))
         network.register_buffer("word_centre", torch.zeros(self.config.channels))
-
-    def _another_member(self) -> nn.ModuleDict:
-        layers = nn.ModuleDict(copy.deepcopy({"fuse": self.network.fuse, "head": self.network.head}))
-        for layer in layers.modules():
-            if isinstance(layer, nn.Linear):
-                layer.reset_parameters()
-        layers["gates"] = copy.deepcopy(self.network.gates)  # they start at zero
-        layers["encoder"], layers["attention"] = build_encoder_and_attention(self.config)
-        return layers
 
     @classmethod
     def inputs(cls, parts: Parts) -> list[Input]:

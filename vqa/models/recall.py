@@ -12,10 +12,14 @@ p_r the last attention layer's weights, answer a has the logit
 
 The three terms in m are the grounding. They are left out if the backbone has no text tower.
 
+A fusion network gives each member a second head, which takes its z from fusion.py and shares the member's p.
+Every head then adds that file's prior. Each has a loss of its own, and the answer comes from their mean.
+
 Shapes: Q questions, T words, A scored answers, I images, R regions, C channels, E the text model's width,
-K the attention's width, M members, of which there is one here.
+K the attention's width, M heads.
 """
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -28,12 +32,14 @@ from torch import Tensor, nn
 
 from vqa.batching.batch import Batch, Choices
 from vqa.batching.collation import Collator
-from vqa.batching.inputs import AnswerEmbeddingInput, Input
+from vqa.batching.fusion_input import FusionInput
+from vqa.batching.inputs import AnswerEmbeddingInput, GridInput, Input
 from vqa.batching.parsed import NONE
 from vqa.checkpoint import ModelConfig, Parts
 from vqa.errors import VQAError
 from vqa.models.classifier import Classifier, Probabilities, at_choices
 from vqa.models.construction import build_encoder_and_attention, build_memory
+from vqa.models.fusion import FusionHeads
 from vqa.models.retrieval import Retrieval
 from vqa.nn.layers import let_buffers_grow, whitening
 from vqa.nn.parts import (
@@ -55,6 +61,7 @@ GATE_SCALE = 3.0  # lets the few gates move as fast as the many weights
 ANSWER_WORDS = 3  # of an answer, that are looked for in the question
 POSITION_WIDTH = 32
 SAMPLED_IMAGES = 200  # enough for the mean of the regions
+SAMPLED_QUESTIONS = 5000  # and for that of the fusion network's states
 
 
 class PretrainedEncoder(Encoder):
@@ -173,6 +180,7 @@ class RecallNetwork(Network):
         classes: int,
         channels: int,
         text_width: int,
+        fusion_width: int,
         hidden: int,
         dropout: float,
         is_grounded: bool,
@@ -193,6 +201,8 @@ class RecallNetwork(Network):
         self.bias = nn.Parameter(torch.zeros(classes))
         self.others = nn.ModuleList()  # ensemble.py fills these two
         self.word_groundings = nn.ModuleList()
+        self.fusion = FusionHeads(fusion_width) if fusion_width else None
+        self.add_fusion_head()
 
         self.register_buffer("answer_ids", torch.zeros(0, dtype=torch.long))
         self.register_buffer("answer_embeddings", torch.zeros(0, text_width))
@@ -211,17 +221,38 @@ class RecallNetwork(Network):
         """Each has an `encoder`, an `attention`, `fuse`, `head` and `gates`."""
         return [self, *self.others]
 
+    @property
+    def heads(self) -> list[Any]:
+        """The members, and then their heads on the fusion network. Each has `fuse`, `head` and `gates`."""
+        return [*self.members, *(self.fusion.heads if self.fusion else [])]
+
+    def new_head(self, width: int) -> nn.ModuleDict:
+        """The layers from a vector of this width to the logits, with first weights of their own."""
+        layers: Any = nn.ModuleDict(copy.deepcopy({"fuse": self.fuse, "head": self.head}))
+        layers.fuse[1] = nn.Linear(width, layers.fuse[1].out_features)
+        layers.head[1].reset_parameters()
+        layers.gates = copy.deepcopy(self.gates)  # they start at zero
+        return layers
+
+    def add_fusion_head(self) -> None:
+        if self.fusion:
+            self.fusion.heads.append(self.new_head(self.fusion.width))
+
     def forward(self, questions: Questions, regions: Regions | None, image_ids: Tensor) -> ModelOutput:
         regions = self.prepare_regions(regions)
         outputs = [self.read(member, questions, regions) for member in range(len(self.members))]
-        features = torch.stack([self.append_memory_read(output.query, image_ids) for output in outputs], 1)
+        queries = [output.query for output in outputs] + (self.fusion(questions.fused) if self.fusion else [])
+        features = torch.stack([self.append_memory_read(query, image_ids) for query in queries], 1)
 
         gates = self._apply_each("gates", features) * GATE_SCALE  # [Q, M, 4]
         logits = TEXT_SCALE * self._apply_each("head", features) @ self.answer_embeddings.T  # [Q, M, A]
         logits = logits + (gates[..., :1] - 1) * self._is_in_question(questions)[:, None]
         if self.is_grounded and regions is not None and outputs[0].attended.regions is not None:
             weights = torch.stack([output.attended.regions[:, -1] for output in outputs], 1)  # p
+            weights = torch.cat([weights, weights.detach()], 1) if self.fusion else weights
             logits = logits + self._grounding(regions, weights, gates)
+        if self.fusion and questions.fused is not None:
+            logits = logits + self.fusion.prior(questions.fused, len(self.bias))[:, None]
         logits = logits + F.pad(self.bias, (0, logits.shape[2] - len(self.bias)), value=self.taught_bonus)
         return replace(outputs[0], logits=logits.mean(1), features=features, member_logits=logits)
 
@@ -238,9 +269,9 @@ class RecallNetwork(Network):
         return ModelOutput(z[:, :0], attended, regions, question, z)
 
     def _apply_each(self, layer: str, features: Tensor) -> Tensor:
-        """[Q, M, D] through each member's own layer of this name."""
-        pairs = zip(self.members, features.unbind(1), strict=True)
-        return torch.stack([getattr(member, layer)(own) for member, own in pairs], 1)
+        """[Q, M, D] through each head's own layer of this name."""
+        pairs = zip(self.heads, features.unbind(1), strict=True)
+        return torch.stack([getattr(head, layer)(own) for head, own in pairs], 1)
 
     def _grounding(self, regions: Regions, weights: Tensor, gates: Tensor) -> Tensor:
         """The three terms in m. The two that are linear in v pool the regions first, which is cheaper."""
@@ -297,6 +328,8 @@ class RecallNetwork(Network):
         self.answer_embeddings = self.answer_embeddings[rows]
         if self.is_grounded:
             self.caption_embeddings = self.caption_embeddings[rows]
+        if self.fusion:
+            self.fusion.first_pieces = self.fusion.first_pieces[rows]
 
     def _whitened(self, embeddings: Tensor) -> Tensor:
         return F.normalize((embeddings.to(self.text_centre) - self.text_centre) @ self.whitening, dim=-1)
@@ -305,6 +338,8 @@ class RecallNetwork(Network):
 def _check_answers(network: RecallNetwork, _: object) -> None:
     if len(network.answer_ids) < len(network.bias) or network.answer_tokens.max() >= network.words:
         raise ValueError("the answers' embeddings do not fit the vocabulary")
+    if network.fusion and len(network.fusion.first_pieces) != len(network.answer_ids):
+        raise ValueError("the fusion network's prior does not fit the answers")
 
 
 class RecallRetrieval(Retrieval):
@@ -319,8 +354,7 @@ class RecallRetrieval(Retrieval):
 
     def add_answers(self, ids: list[int], inputs: Mapping[str, Any]) -> None:
         if new := sorted(set(ids) - set(self.model.network.answer_ids.tolist())):
-            texts = [self.model.vocabulary.answers[answer] for answer in new]
-            self.model.append_answers(new, *inputs["answer_embeddings"].embed(texts))
+            self.model.append_answers(new, inputs)
 
     def renumber_answers(self, new_ids: Tensor) -> None:
         network = self.model.network
@@ -366,6 +400,7 @@ class Recall(Classifier):
             classes=self.vocabulary.classes,
             channels=config.channels,
             text_width=config.text_width,
+            fusion_width=config.fusion_width,
             hidden=hidden,
             dropout=dropout,
             is_grounded=config.inputs.get("answer_embeddings", {}).get("captions", grounding),
@@ -376,24 +411,36 @@ class Recall(Classifier):
 
     @classmethod
     def inputs(cls, parts: Parts) -> list[Input]:
-        return [*super().inputs(parts), AnswerEmbeddingInput(bool(parts["model"].get("grounding", True)))]
+        inputs = [*super().inputs(parts), AnswerEmbeddingInput(bool(parts["model"].get("grounding", True)))]
+        sees_images = any(isinstance(item, GridInput) for item in inputs)
+        return [*inputs, FusionInput()] if sees_images else inputs
 
     def initialize(self, train: Collator) -> None:
         inputs: Any = train.inputs
         classes = self.vocabulary.classes
-        embeddings, captions = inputs["answer_embeddings"].embed(self.vocabulary.answers[:classes])
+        embeddings, _ = inputs["answer_embeddings"].embed(self.vocabulary.answers[:classes])
         self.network.fit_whitening(embeddings)
-        self.append_answers(list(range(classes)), embeddings, captions)
+        self.append_answers(list(range(classes)), inputs)
         if "grids" in inputs:
             self.network.fit_regions(inputs["grids"].sample(train.name, SAMPLED_IMAGES))
+        if fusion := self.network.fusion:
+            rows = np.flatnonzero(train.is_answerable)
+            states = inputs["fusion_states"].collate(train.name, rows[:: len(rows) // SAMPLED_QUESTIONS + 1])
+            fusion.centre = states.to(fusion.centre).mean(0)
 
-    def append_answers(self, ids: list[int], embeddings: Tensor, captions: Tensor | None) -> None:
+    def append_answers(self, ids: list[int], inputs: Mapping[str, Any]) -> None:
+        """Gives the network a row for each of these entries of the answer table."""
+        texts = [self.vocabulary.answers[answer] for answer in ids]
         tokens = []
-        for answer in ids:
-            words = self.vocabulary.tokenize(self.vocabulary.answers[answer][:200].replace("_", " ")) or [""]
+        for text in texts:
+            words = self.vocabulary.tokenize(text[:200].replace("_", " ")) or [""]
             repeated = (words * ANSWER_WORDS)[:ANSWER_WORDS]
             tokens.append([self.vocabulary.word_index.get(word, 0) for word in repeated])
-        self.network.append_answers(ids, tokens, embeddings, captions)
+        embedded = inputs["answer_embeddings"].embed(texts)
+        if fusion := self.network.fusion:
+            pieces = inputs["fusion_states"].embed(texts).to(fusion.first_pieces)
+            fusion.first_pieces = torch.cat([fusion.first_pieces, pieces])
+        self.network.append_answers(ids, tokens, *embedded)
 
     def softmax(self, logits: Tensor) -> Tensor:
         counts = F.pad(self.log_counts, (0, logits.shape[1] - self.vocabulary.classes))
@@ -408,7 +455,7 @@ class Recall(Classifier):
         return super().trainable(train) | (has_choices & (train.split.label != NONE))
 
     def output_loss(self, batch: Batch, output: ModelOutput) -> Tensor:
-        """The mean of the members' own losses."""
+        """The mean of the heads' own losses."""
         assert output.member_logits is not None
         members = [replace(output, logits=logits) for logits in output.member_logits.unbind(1)]
         return torch.stack([self._member_loss(batch, member) for member in members]).mean(0)

@@ -72,6 +72,8 @@ class Retrieval:
         states = batch.inputs.get("word_states")
         words = [] if states is None else [masked_mean(states.to(self.store.centre), batch.questions.mask)]
         if self.store.has_frozen_keys:
+            if (fused := batch.inputs.get("fusion_states")) is not None:
+                words = list(fused[:, :2].to(self.store.centre).unbind(1))  # these have seen the image too
             regions = self.model.network.prepare_regions(batch.inputs.get("grids"))
             image = [] if regions is None else [regions.mean(regions.values)[regions.index]]
             return self.store.encode([*words, *image])

@@ -18,6 +18,7 @@ class Questions:
     mask: Tensor  # [Q, T] true on words; every question has at least one
     states: Tensor | None = None  # [Q, T, text_width] from the frozen text model, if a part needs them
     captions: Tensor | None = None  # [Q, T, C] each word as the backbone's text tower embeds it, likewise
+    fused: Tensor | None = None  # [Q, states, width] of the frozen fusion network, which saw the image too
 
 
 @dataclass
@@ -121,7 +122,7 @@ class ModelOutput:
     question: Encoded | None = None
     query: Tensor | None = None  # [Q, D] what a memory is asked
     features: Tensor | None = None  # [Q, D + the memory's width] what the head is given
-    member_logits: Tensor | None = None  # [Q, members, classes] of an ensemble; `logits` is their mean
+    member_logits: Tensor | None = None  # [Q, heads, classes] of an ensemble; `logits` is their mean
 
 
 class Encoder(nn.Module):

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from vqa.evaluation.table import format_table
+from vqa.sharing.paths import NETWORKS
 from vqa.sharing.privacy import WITHHELD
 
 CARD = """\
@@ -57,7 +58,7 @@ def model_card(contents: Mapping[str, Any], holds_examples: bool, description: s
     assessor = contents["assessor"]
     settings = {
         **{group: keys.get("name", keys["_target_"]) for group, keys in header["parts"].items() if keys},
-        **{key: header[key]["name"] for key in ("backbone", "text_model") if header[key]},
+        **{key: header[key]["name"] for key in NETWORKS if header[key]},
         "data": {key: value for key, value in (header["data"] or {}).items() if _is_shown(key, value)},
         "training questions": sum(header["vocabulary"]["counts"]),
         "answers": len(header["vocabulary"]["answers"]),

@@ -4,7 +4,7 @@ config.json        the checkpoint's header under `vqa`, and the digest of every 
 model.safetensors  the tensors
 state.json         all else, with {"$tensor": NAME} in each tensor's place
 README.md          the model card
-backbone/, text_model/    frozen networks that are not on the hub
+backbone/, text_model/, fusion_model/    frozen networks that are not on the hub
 about.json, examples/     the author's description and example questions, if any were given
 """
 

@@ -13,7 +13,8 @@ from vqa.features.frozen import FrozenNetworks
 from vqa.features.pretrained import PretrainedBackbone
 from vqa.sharing.privacy import is_path
 
-NETWORKS = {"backbone": "source", "text_model": "name"}  # the key of each description that says where it is
+# The key of each description that says where the network is.
+NETWORKS = {"backbone": "source", "text_model": "name", "fusion_model": "source"}
 _INSIDE = "./"  # begins a path within the saved folder
 _SETTINGS = ("config.json", "tokenizer_config.json", "special_tokens_map.json")  # which may hold paths
 _VOCABULARIES = ("tokenizer.json", "added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "*.model")
@@ -41,6 +42,10 @@ def portable(
             raise VQAError(f"The text model's weights are not at {folder}. Load with encoder_weights=PATH.")
         files |= {f"text_model/{path.name}": path for path in found} | _beside_weights(folder, "text_model")
         shared["vqa"]["text_model"]["name"] = _INSIDE + "text_model"
+    if networks.fusion_description and is_path(header["fusion_model"]["source"]):
+        found_files = networks.fusion_model.files.portable_files()
+        files |= {f"fusion_model/{name}": file for name, file in found_files.items()}
+        shared["vqa"]["fusion_model"]["source"] = _INSIDE + "fusion_model"
     return shared, files
 
 

@@ -42,7 +42,12 @@ def evaluate(settings: EvaluateSettings, folder: Path, accept: Callable[[], None
     model.assessor.check_risk(settings.risk)
     data = _datamodule(model, settings)
     extract_as(trainer, data)
-    data.open_trained(model, settings.backbone_weights, settings.text_model)
+    data.open_trained(
+        model,
+        backbone_weights=settings.backbone_weights,
+        text_weights=settings.text_model,
+        fusion_weights=settings.fusion_model,
+    )
     splits = ["train", "val"] if settings.calibrate else [settings.split]
     say_needs(trainer, data, splits)
     data.prepare_splits(splits)

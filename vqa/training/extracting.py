@@ -32,7 +32,7 @@ def fill_cache(settings: TrainSettings, folder: Path, splits: list[str], verify:
     if "train" in splits:
         construction.build_for(type(draft), settings.parts, training, data)  # caches what it starts from
     scoring_of(data.dataset).scorers_for([])  # fetches what they need, such as WordNet
-    cached = ["the questions", *(item.cached() for item in data.inputs.values())]
+    cached = ["the questions", *filter(None, (item.cached() for item in data.inputs.values()))]
     log.info("Cached in %s, for %s: %s", data.cache_dir, ", ".join(splits), "; ".join(cached))
 
 

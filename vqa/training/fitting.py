@@ -146,6 +146,7 @@ def open_model(
         settings.backbone,
         dataset=settings.data,
         text_model=settings.text_model,
+        fusion_model=settings.fusion_model,
         questions_per_image=settings.questions_per_image,
         **settings.datamodule_keys(),
     )

@@ -35,6 +35,7 @@ class TrainSettings(DataSettings):
     data: Keys
     backbone: Keys
     text_model: str
+    fusion_model: str | None
     model: Keys
     memory: Keys
     questions_per_image: Positive | None
@@ -64,6 +65,7 @@ class EvaluateSettings(DataSettings):
     data_dir: Path | None
     backbone_weights: str | None
     text_model: str | None
+    fusion_model: str | None
     gallery: Annotated[int, Field(ge=0)]
     trust: bool
     risk: float | None

@@ -1,0 +1,150 @@
+"""The fusion network's states as an input, cached for each pair of image and question."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vqa.batching.inputs import Input, InputData
+from vqa.batching.parsed import ParsedSplit
+from vqa.batching.picture import Picture
+from vqa.digests import digest_value
+from vqa.features.frozen import FrozenNetworks
+from vqa.features.fusion import STATES
+from vqa.features.pieces import fusion_prompt
+from vqa.features.survey import image_keys
+from vqa.features.text_model import cached_file
+from vqa.files import in_units, replacing
+from vqa.progress import progress, say
+from vqa.text import tokenize
+
+CACHE_VERSION = 1  # raise it when `Blip.forward` gives other values
+
+
+class FusionInput(Input):
+    """[questions, STATES, width] from the network that `fusion_model` names; None if there is none.
+
+    Each image has a file with the states of every question that was ever asked about it. So a stopped job,
+    another fold and a longer table compute only the pairs that are new. Batches read a table made of those.
+    """
+
+    name = "fusion_states"
+    network = "fusion_model"
+
+    def open(self, networks: FrozenNetworks, stored: Mapping[str, Any] | None) -> None:
+        self.networks = networks
+        self.needs_pictures = self.is_used = networks.fusion_description is not None
+
+    def prepare(self, data: InputData) -> None:
+        if not self.is_used:
+            return
+        found = image_keys(list(data.pictures.values()), data.digests, data.reading, data.cache_dir)
+        keys = dict(zip(data.pictures, map(str, found), strict=True))
+        rows: dict[tuple[str, str], int] = {}  # of the table, by an image's key and a prompt
+        self._rows = {}
+        for name, split in data.splits.items():
+            pairs = zip(split.image.tolist(), _prompts(split), strict=True)
+            places = [rows.setdefault((keys[split.images[i]], prompt), len(rows)) for i, prompt in pairs]
+            self._rows[name] = np.array(places)
+        # The grids are prepared first, and have found the files that cannot be read.
+        paths = {key: data.pictures[image] for image, key in keys.items() if image not in data.skipped}
+        key = [self._identity, list(rows), sorted(paths)]
+        self._file = cached_file(key, data.cache_dir, partial(self._write_table, data, rows, paths))
+
+    def collate(self, split: str, rows: np.ndarray) -> Tensor | None:
+        if not self.is_used:
+            return None
+        return torch.from_numpy(np.load(self._file, mmap_mode="r")[self._rows[split][rows]])
+
+    def read(self, picture: Picture) -> None:
+        if self.is_used and "fusion_pixels" not in picture.computed:
+            picture.computed["fusion_pixels"] = self.networks.fusion_model.pixels(picture.image)
+
+    def live_many(self, pictures: Sequence[Picture], questions: ParsedSplit) -> Tensor | None:
+        if not self.is_used:
+            return None
+        model, precision = self.networks.fusion_model, self.networks.precision
+        prompts = np.array(_prompts(questions), object)
+        states = np.zeros((len(questions), *self._shape), np.float16)
+        for image, picture in enumerate(pictures):
+            if "fusion_patches" not in picture.computed:
+                pixels = picture.computed["fusion_pixels"]
+                picture.computed["fusion_patches"] = model.patches(pixels, precision)
+            rows = questions.image == image
+            states[rows] = model.states(picture.computed["fusion_patches"], list(prompts[rows]), precision)
+        return torch.from_numpy(states)
+
+    def embed(self, answers: Sequence[str]) -> Tensor:
+        """[answers, width + 1]: the weights and bias with which the fusion network scores each."""
+        return torch.from_numpy(self.networks.embed_first_pieces(answers))
+
+    def cached(self) -> str:
+        return "the fusion network's states" if self.is_used else ""
+
+    @property
+    def _identity(self) -> list[Any]:
+        return [self.networks.fusion_model.description["digest"], self.networks.precision, CACHE_VERSION]
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return STATES, self.networks.fusion_model.description["width"]
+
+    def _write_table(
+        self, data: InputData, rows: Mapping[tuple[str, str], int], paths: Mapping[str, Path], path: Path
+    ) -> None:
+        asked: dict[str, dict[str, int]] = defaultdict(dict)
+        for (key, prompt), row in rows.items():
+            if key in paths:
+                asked[key][prompt] = row
+        folder = data.cache_dir / "features" / "fusion" / digest_value(self._identity)
+        table = np.lib.format.open_memmap(path, "w+", np.float16, (len(rows), *self._shape))
+
+        def fill(key: str, states: Mapping[str, np.ndarray]) -> None:
+            table[list(asked[key].values())] = [states[prompt] for prompt in asked[key]]
+
+        lacking = []
+        for key in progress(asked, "Reading the fusion network's states", "images"):
+            states = _read(folder / f"{key}.npy")
+            if asked[key].keys() <= states.keys():
+                fill(key, states)
+            else:
+                lacking.append(key)
+        if lacking:
+            name, precision = self.networks.fusion_model.description["name"], self.networks.precision
+            size = in_units(2 * table.nbytes)
+            say(f"Running {name} ({precision}) on {len(lacking):,} images and their questions, for {size}.")
+        for key in progress(lacking, "Fusing images and questions", "images"):
+            fill(key, self._completed(folder / f"{key}.npy", list(asked[key]), data, paths[key]))
+        table.flush()
+
+    def _completed(
+        self, file: Path, prompts: list[str], data: InputData, image: Path
+    ) -> dict[str, np.ndarray]:
+        """An image's states, with those of these prompts among them. Another job may have added some."""
+        states = _read(file)
+        if new := sorted((prompt for prompt in prompts if prompt not in states), key=len):
+            model, precision = self.networks.fusion_model, self.networks.precision
+            patches = model.patches(model.pixels(data.open_image(image)), precision)
+            states.update(zip(new, model.states(patches, new, precision), strict=True))
+            record = [("prompt", f"U{max(map(len, states))}"), ("states", np.float16, self._shape)]
+            with replacing(file) as temporary, temporary.open("wb") as stream:
+                np.save(stream, np.array(list(states.items()), record))
+        return states
+
+
+def _read(file: Path) -> dict[str, np.ndarray]:
+    """An image's states by prompt. A file that is absent or cut short has none."""
+    with contextlib.suppress(OSError, ValueError, EOFError):
+        return {str(record["prompt"]): record["states"] for record in np.load(file)}
+    return {}
+
+
+def _prompts(split: ParsedSplit) -> list[str]:
+    prompts = {text: fusion_prompt(tokenize(text, split.reading)) for text in set(split.texts)}
+    return [prompts[text] for text in split.texts]
