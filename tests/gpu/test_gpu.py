@@ -24,6 +24,7 @@ MODELS = {
     "memvqa-lrua": ["model=memvqa", "memory=lrua", *STEADY_RATE],
     "memvqa-literal": ["model=memvqa", "memory=literal", *FEW_QUESTIONS],
     "recall": ["model=recall"],
+    "best": ["experiment=best"],
     "blind": ["model=blind"],
     "guess": ["model=guess"],
 }
@@ -55,7 +56,8 @@ def trained(shapes, request, tmp_path_factory):
 
     def get(model):
         if model not in runs:
-            networks = request.getfixturevalue("frozen_networks") if model == "recall" else []
+            fixtures = {"recall": ["frozen_networks"], "best": ["frozen_networks", "fusion_model"]}
+            networks = [key for name in fixtures.get(model, []) for key in request.getfixturevalue(name)]
             overrides = [*shapes, *GPU, *MODELS[model], *networks]
             with watching() as watch:
                 folder = train(tmp_path_factory.mktemp(model), *overrides)
@@ -122,8 +124,9 @@ def test_a_resumed_run_goes_on_as_the_whole_one_did(trained, tmp_path):
     assert watch.losses == pytest.approx(whole.watch.losses, rel=SAME_LOSS)
 
 
-def test_teaching_and_forgetting(trained, pictures, tmp_path):
-    answerer = Answerer.load(trained("recall").best, "cuda")
+@pytest.mark.parametrize("model", ["recall", "best"])
+def test_teaching_and_forgetting(model, trained, pictures, tmp_path):
+    answerer = Answerer.load(trained(model).best, "cuda")
     lesson = (pictures / "test0.png", "What is this?")
     before = answerer.ask(*lesson).answer
     answerer.teach(*lesson, "night")

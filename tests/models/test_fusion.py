@@ -126,6 +126,15 @@ def test_it_is_asked_as_it_was_scored(run, shapes, passes):
     assert list(found["confidence"]) == pytest.approx([row["confidence"] for row in rows], abs=5e-3)
 
 
+def test_it_takes_the_backbones_precision_and_caches_each_apart(train, passes, shapes):
+    train("float32")
+    run = train("bfloat16", "backbone.precision=bfloat16", "trainer.precision=bf16-mixed")
+    assert passes["images"] == 2 * 31
+    row = support.predictions(run)[0]
+    result = Answerer.load(support.best(run)).ask(path_in(shapes[2]) / row["image"], row["question"])
+    assert result.confidence == pytest.approx(row["confidence"], abs=0.02)
+
+
 def test_a_taught_answer_gets_a_prior_and_is_forgotten_with_it(run, shapes, tmp_path):
     answerer, picture = Answerer.load(support.best(run)), path_in(shapes[2]) / "test0.png"
     before = answerer.ask(picture, COLOUR, top=99).top
