@@ -15,7 +15,7 @@ from vqa.reporting.sweep.intervals import difference_interval
 QUESTIONS = {"train": 1_500, "val": 300}
 HEADERS = ["Data", "Questions", "Count", "`blind`", "Ensemble", "Difference"]
 INTRO = """Both are trained on whole pictures' questions, 1,500 of them, with 300 for validation,
-and scored on the whole test split, over seeds 0 to 2."""
+and scored on the whole test split, over seeds 0 to 2. The ensemble has no fusion network."""
 
 
 def cut(dataset: Dataset, split: str) -> list[Example]:
