@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from experiments.new_wordings import wording
 from experiments.reproduce import SWEEPS
 from experiments.rescoring import checkpoints, publish, score_as_it_is, show, stacked, write_table
 from vqa.datamodules import CustomDataModule, SLAKEDataModule
 from vqa.reporting.sweep.intervals import mean_interval
-from vqa.text import tokenize
 
 FOLDER = SWEEPS / "rewording"
 # The first that fits is applied, to the question's words. None changes what is asked.
@@ -31,7 +31,7 @@ of X". Only wordings that training lacks count. The models are those of `best_sl
 
 
 def reworded(question: str) -> str | None:
-    words = " ".join(tokenize(question))
+    words = wording(question)
     fitting = (match.expand(new) for old, new in REWORDINGS.items() if (match := re.fullmatch(old, words)))
     return next(fitting, None)
 
@@ -39,13 +39,14 @@ def reworded(question: str) -> str | None:
 def write_questions(split: str) -> list[CustomDataModule]:
     """Two tables with the same rows: as they were asked, and reworded."""
     slake = SLAKEDataModule().dataset
-    seen = {" ".join(tokenize(example.question)) for example in slake.read("train")}
+    train = slake.read("train")
+    seen = {wording(example.question) for example in train}
     asked = [example for example in slake.read(split) if reworded(example.question) not in {None, *seen}]
     others = [replace(example, question=f"{reworded(example.question)}?") for example in asked]
     modules = []
     for name, examples in (("asked", asked), ("reworded", others)):
         table = FOLDER / f"{name}-{split}.csv"
-        write_table(table, slake, {"train": slake.read("train"), split: examples})
+        write_table(table, slake, {"train": train, split: examples})
         modules.append(CustomDataModule(questions=table, answer_kind="text"))
     return modules
 

@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL.Image import Image, Resampling
+from PIL.Image import Image
 from torch import Tensor, nn
 
 from vqa.errors import VQAError
@@ -131,15 +131,14 @@ class FusionModel:
         return Blip(self.files.folder()).to(self.device)
 
     def pixels(self, image: Image) -> np.ndarray:
-        """The whole image, resized to uint8 [size, size, 3]."""
-        return np.array(image.resize((self.description["size"],) * 2, Resampling.BICUBIC))
+        return self.files.pixels(image)
 
     @torch.no_grad()
     def patches(self, pixels: np.ndarray, precision: str) -> Tensor:
         """The work that does not depend on the question."""
         network = self.network
         with arithmetic(self.device, precision):
-            return network.see(torch.from_numpy(pixels)[None].to(self.device))
+            return network.see(torch.tensor(pixels[None]).to(self.device))
 
     @torch.no_grad()
     def states(self, patches: Tensor, prompts: Sequence[str], precision: str) -> np.ndarray:
