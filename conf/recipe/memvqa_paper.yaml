@@ -4,6 +4,9 @@ answers: ${on_data:[visual7w], 5000, 3000} # the paper's, on Visual7W and on VQA
 targets: consensus
 batch_size: 100
 
+model:
+  controller_gain: 3.0 # the deviation of the controller's first input weights, times sqrt(inputs)
+
 sizes:
   embedding: 512
   hidden: 512

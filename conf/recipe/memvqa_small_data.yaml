@@ -5,6 +5,9 @@ answers: ${on_data:[visual7w], 5000, 3000} # the paper's, on Visual7W and on VQA
 targets: consensus
 batch_size: 100
 
+model:
+  controller_gain: 1.0 # at this recipe's rate, which is ten times the paper's, 3 saturates the controller
+
 sizes:
   embedding: 128
   hidden: 192

@@ -13,6 +13,7 @@ from vqa.data.example import Example
 from vqa.models.lrua import LRUAMemory
 from vqa.models.optimization import Regularization
 from vqa.nn.parts import Memory
+from vqa.recipes import default_settings
 
 MODELS = [
     "san cnn stacked none",
@@ -193,3 +194,14 @@ def test_coattention_starts_with_far_more_contrast_than_from_torchs_weights():
         return model.eval()(batches([0, 1, 2, 3])).attended.regions.log().std(-1).mean()
 
     assert contrast() > 20 * contrast(init_gain=1)
+
+
+def test_on_small_data_the_controller_starts_far_from_saturation():
+    def saturated(profile):
+        gain = default_settings("custom", "memvqa", profile)["model"]["controller_gain"]
+        model, _ = make("memvqa", "bilstm", "coattention", "none", model_keys={"controller_gain": gain})
+        weight = model.network.controller.cell.weight_ih
+        x = torch.randn(500, weight.shape[1]).to(weight).tanh()  # as the attention's output is
+        return (F.linear(x, weight).tanh().abs() > 0.95).float().mean()
+
+    assert saturated("small_data") < 0.02 < 0.2 < saturated("paper")

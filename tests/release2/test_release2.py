@@ -20,7 +20,7 @@ ROUNDING = 1e-4  # between two kinds of CPU
 HALF_ROUNDING = 2e-3  # of what passes through float16
 EVALUATE_KEYS = {"backbone_weights": "backbone_weights", "encoder_weights": "text_model"}
 UPGRADE_STEPS = {  # the changelog's, which give the earlier model
-    "memvqa": "attention.init_gain=1",
+    "memvqa": "attention.init_gain=1 model.controller_gain=3",
     "best": "fusion_model=null model.members=3 model.word_grounding=true",
 }
 

@@ -20,6 +20,11 @@ MOVED_CLASSES = {
     "vqa.nn.memory.LRUAMemory": "vqa.models.lrua.LRUAMemory",
     "vqa.nn.memory.LiteralMemory": "vqa.models.memvqa.LiteralMemory",
 }
+# By class, the keys that earlier releases lacked, with the values that give what they did.
+_EARLIER_DEFAULTS = {
+    "vqa.models.memvqa.CoAttention": {"init_gain": 1.0},
+    "vqa.models.memvqa.MemVQA": {"controller_gain": 3.0},
+}
 _SHARED_FILES = ("common", "config", "recipe/default")
 
 
@@ -30,8 +35,7 @@ def upgrade_parts(settings: Mapping[str, Any]) -> None:
             continue
         if keys.get("_target_") in MOVED_CLASSES:
             keys["_target_"] = MOVED_CLASSES[keys["_target_"]]
-        if keys.get("_target_") == "vqa.models.memvqa.CoAttention":
-            keys["init_gain"] = 1.0  # it started from torch's own first weights
+        keys |= _EARLIER_DEFAULTS.get(keys.get("_target_", ""), {})
 
 
 def upgrade_record(record: dict[str, Any]) -> None:

@@ -167,11 +167,11 @@ class Controller(nn.Module):
 
     state: Tensor  # [2, H]: h and c
 
-    def __init__(self, input_width: int, width: int, sequential: bool) -> None:
+    def __init__(self, input_width: int, width: int, sequential: bool, init_gain: float) -> None:
         super().__init__()
         self.cell = nn.LSTMCell(input_width, width)
         # Larger first weights than torch's, as the input and output gates, each near 0.5, shrink h.
-        nn.init.normal_(self.cell.weight_ih, std=3 * input_width**-0.5)
+        nn.init.normal_(self.cell.weight_ih, std=init_gain * input_width**-0.5)
         self.sequential = sequential
         if sequential:
             self.register_buffer("state", torch.zeros(2, width))
@@ -264,11 +264,12 @@ class MemVQANetwork(Network):
         hidden: int,
         dropout: float,
         normalize: bool,
+        controller_gain: float,
     ) -> None:
         super().__init__(encoder, attention, normalize)
         self.memory = memory
         self.dropout = nn.Dropout(dropout)
-        self.controller = Controller(attention.width, hidden, memory.sequential)
+        self.controller = Controller(attention.width, hidden, memory.sequential, controller_gain)
         self.head = nn.Sequential(
             nn.Linear(hidden + memory.width, hidden, bias=False),  # W_o
             nn.Tanh(),  # Eq. 19: h_t = tanh(W_o o_t)
@@ -300,6 +301,7 @@ class MemVQA(Classifier):
         dropout: Before the controller and before Eq. 20. The paper mentions none.
         normalize: Scales each region's features to a mean square of 1, which the paper does not.
         prior_penalty: Lowers an answer's logit by this times its log frequency, when answering.
+        controller_gain: The deviation of the controller's first input weights, times sqrt(inputs).
     """
 
     recipe = "memvqa"
@@ -313,9 +315,12 @@ class MemVQA(Classifier):
         dropout: float = 0.3,
         normalize: bool = True,
         prior_penalty: float = 0.0,
+        controller_gain: float = 3.0,
     ) -> None:
         super().__init__(config, prior_penalty)
         encoder, attention = build_encoder_and_attention(self.config)
         memory = build_memory(self.config, hidden)
         classes = self.vocabulary.classes
-        self.attach(MemVQANetwork(encoder, attention, memory, classes, hidden, dropout, normalize))
+        self.attach(
+            MemVQANetwork(encoder, attention, memory, classes, hidden, dropout, normalize, controller_gain)
+        )
