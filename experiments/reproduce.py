@@ -49,6 +49,7 @@ PLAN = {
     "vqa_med": _defaults("vqa_med", *_memory_on_and_off("vqa_med")),
     "best_daquar": _best("daquar"),
     "best_slake": _best("slake"),
+    "best_vqa_med": _best("vqa_med"),
     "ungrouped": Table([f"experiment=daquar_san questions_per_image=1 {SEEDS}"]),
     "visual7w": Table(
         [
