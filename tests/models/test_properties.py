@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.models.building import EXAMPLES, make
+from vqa.batching.inputs import WordCaptionInput
 from vqa.data.example import Example
 from vqa.models.lrua import LRUAMemory
 from vqa.models.optimization import Regularization
@@ -205,3 +206,8 @@ def test_on_small_data_the_controller_starts_far_from_saturation():
         return (F.linear(x, weight).tanh().abs() > 0.95).float().mean()
 
     assert saturated("small_data") < 0.02 < 0.2 < saturated("paper")
+
+
+@pytest.mark.parametrize(("is_used", "said"), [(True, "word captions"), (False, "")])
+def test_word_captions_are_called_cached_only_if_they_are_made(is_used, said):
+    assert WordCaptionInput(captions=is_used).cached() == said

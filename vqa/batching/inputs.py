@@ -512,6 +512,9 @@ class WordCaptionInput(AnswerEmbeddingInput):
         """The mean embedding of a prepared split's distinct words."""
         return torch.tensor(self._tables[split][0]).float().mean(0)
 
+    def cached(self) -> str:
+        return super().cached() if self.captions else ""
+
     def _table(self, split: ParsedSplit) -> tuple[np.ndarray | None, Ragged]:
         return self.networks.embed_captions(split.words) if self.captions else None, split.tokens
 
