@@ -47,8 +47,8 @@ def extraction(bench: Bench) -> Iterator[Figure]:
 
 
 def _bare_rate(bench: Bench, backbone: Backbone, count: int) -> float:
-    step = batch_size_on(bench.device)
     side = backbone.describe()["size"]
+    step = batch_size_on(bench.device, side)
     pixels = torch.randn(step, side, side, 3, device=bench.device).permute(0, 3, 1, 2)
     trunk = backbone.load(bench.device).get_submodule("trunk")
     with arithmetic(bench.device, FLOAT32):

@@ -91,6 +91,52 @@ def test_float32_kernels_give_bfloat16s_own_products(set_native):
     assert products[0].eq(products[1]).float().mean() > 0.99  # the order of the sum may tip a rounding
 
 
+@pytest.fixture
+def winograd_calls(monkeypatch):
+    """Takes this CPU for one with AVX2 alone, and lists the calls of NNPACK."""
+    if not torch.backends.nnpack.is_available():
+        pytest.skip("NNPACK does not run here")
+    calls, kernel = [], torch._nnpack_spatial_convolution
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    monkeypatch.setattr(torch, "_nnpack_spatial_convolution", lambda *args: calls.append(1) or kernel(*args))
+    return calls
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_winograd_gives_torchs_convolution_at_any_shape(winograd_calls, seed):
+    torch.manual_seed(seed)
+    images, height, width, outputs = (int(torch.randint(1, most, ())) for most in (4, 3 + 2 * seed, 20, 70))
+    layer = torch.nn.Conv2d(64 + seed, outputs, 3, padding=1, bias=seed % 2 == 0).requires_grad_(False)
+    layer.to(memory_format=torch.channels_last)
+    pixels = torch.randn(images, height, width, 64 + seed).permute(0, 3, 1, 2)
+    with arithmetic(CPU):
+        values = layer(pixels)
+    assert len(winograd_calls) == images
+    torch.testing.assert_close(values, layer(pixels), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "other", [{"stride": 2}, {"padding": 0}, {"dilation": 2}, {"groups": 2}, {"kernel_size": (3, 1)}]
+)
+def test_other_convolutions_are_left_to_torch(winograd_calls, other):
+    layer = torch.nn.Conv2d(128, 8, **{"kernel_size": 3, "padding": 1} | other)
+    pixels = torch.randn(1, 128, 9, 9)
+    with arithmetic(CPU):
+        values = layer(pixels)
+    assert not winograd_calls
+    assert torch.equal(values, layer(pixels))
+
+
+def test_a_backbones_grids_are_the_same_by_either_kernel(winograd_calls, monkeypatch):
+    backbone = tiny_backbone(name="resnet18")
+    by_winograd = backbone.encode([picture(0), picture(1)]).values
+    assert len(winograd_calls) == 2 * 13  # its blocks have 16 convolutions, and three have a stride
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    direct = backbone.encode([picture(0), picture(1)]).values
+    assert len(winograd_calls) == 2 * 13
+    assert relative_error(by_winograd, direct) < 2e-4
+
+
 def test_bfloat16_never_overflows_the_stores_float16():
     network = tiny_backbone().load()
     network.trunk.register_forward_hook(lambda _module, _inputs, grids: torch.full_like(grids, 1e6))

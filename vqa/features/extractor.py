@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from vqa.allocator import reuse_freed_memory
 from vqa.cluster import usable_cores
 from vqa.digests import digest_file
 from vqa.errors import VQAError
@@ -28,6 +29,7 @@ from vqa.progress import progress, say
 
 _POLL_SECONDS = 0.2
 _MOST_DECODERS = 32
+_LARGE_IMAGE = 384  # pixels a side
 
 
 @dataclass
@@ -93,8 +95,11 @@ def _extract_on_rank(fabric: Any, backbone: Backbone, files: ImageFiles, cache_d
         extractor.run(processes=fabric.world_size, quiet=fabric.local_rank > 0)
 
 
-def batch_size_on(device: torch.device) -> int:
-    return 8 if device.type == "cpu" else 64
+def batch_size_on(device: torch.device, image_size: int = 0) -> int:
+    """A CPU is a fifth faster on large images one at a time, as less of their work falls out of its cache."""
+    if device.type != "cpu":
+        return 64
+    return 1 if image_size >= _LARGE_IMAGE else 8
 
 
 def background_writes_on(device: torch.device) -> int:
@@ -110,8 +115,10 @@ class Extractor:
         self.store = store
         self.files = files
         self.device = device
-        self.batch_size = batch_size_on(device)  # halved whenever the device runs out of memory
         self.network = backbone.load(device)
+        self.batch_size = batch_size_on(device, self.network.size)  # halved whenever memory runs out
+        if device.type == "cpu":
+            reuse_freed_memory()
 
     def run(self, processes: int = 1, quiet: bool = False) -> None:
         """Returns once every image is stored, by whichever process, or known to be unreadable."""

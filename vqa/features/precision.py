@@ -24,6 +24,8 @@ _PRODUCTS = {
     Tensor.__matmul__,
 }
 _FIRST_CUDA_WITH_BF16 = 8  # Ampere's compute capability
+_PLAIN_CONVOLUTION = ((1, 1), (1, 1), (1, 1), 1)  # its stride, padding, dilation and groups
+_FEWEST_WINOGRAD_CHANNELS = 64  # with fewer, the transforms cost more than they save
 
 
 def has_native_bf16(device: torch.device) -> bool:
@@ -41,6 +43,12 @@ def has_native_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
+def has_faster_winograd(device: torch.device) -> bool:
+    """NNPACK's kernels stop at AVX2, so on a CPU with AVX-512 they would use half of each register."""
+    is_avx2 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    return is_avx2 and torch.backends.nnpack.is_available()  # which also initialises it
+
+
 @contextmanager
 def arithmetic(device: torch.device, precision: str = FLOAT32) -> Iterator[None]:
     """Runs a float32 network in this precision, whatever the caller has set for training."""
@@ -48,12 +56,40 @@ def arithmetic(device: torch.device, precision: str = FLOAT32) -> Iterator[None]
         stack.enter_context(torch.autocast(device.type, torch.bfloat16, enabled=precision == BFLOAT16))
         if precision == BFLOAT16 and not has_native_bf16(device):
             stack.enter_context(_Float32Kernels(device))
+        if precision == FLOAT32 and has_faster_winograd(device):
+            stack.enter_context(_WinogradKernels())
         if device.type == "cuda":  # from Ampere on, cuDNN would round float32 to TF32's 10 bits
             backends: Any = torch.backends
             for operation in (backends.cudnn.conv, backends.cuda.matmul):
                 stack.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
                 operation.fp32_precision = "ieee"
         yield
+
+
+class _WinogradKernels(TorchFunctionMode):
+    """Dense 3 x 3 convolutions by NNPACK's Winograd transform, which needs a fifth of the products.
+
+    Its error, about 1e-5, is far below that of the float16 in which grids are kept.
+    """
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if function is functional.conv2d and tuple(args[3:]) == _PLAIN_CONVOLUTION:
+            images, weight, bias = args[:3]
+            if weight.shape[2:] == (3, 3) and weight.shape[1] >= _FEWEST_WINOGRAD_CHANNELS:
+                weight = weight.contiguous()
+                # Given a batch, NNPACK would take its kernels for training, which are no faster than torch's.
+                outputs = [
+                    torch._nnpack_spatial_convolution(image.contiguous(), weight, bias, 1)
+                    for image in images.split(1)
+                ]
+                return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+        return function(*args, **(kwargs or {}))
 
 
 class _Float32Kernels(TorchFunctionMode):
