@@ -4,8 +4,10 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
+from filelock import BaseFileLock, Timeout
 from tqdm import tqdm
 
 FIRST_LINE_SECONDS = 10.0  # a shorter stage writes nothing
@@ -34,6 +36,17 @@ def progress(
 def say(line: str) -> None:
     """Writes a line to stderr without breaking a bar."""
     tqdm.write(line, sys.stderr)
+
+
+def waiting_for(lock: BaseFileLock, work: str) -> AbstractContextManager[Any]:
+    """Takes the lock, for a `with` to release. While another job has it, lines name that job's `work`."""
+    seconds = FIRST_LINE_SECONDS
+    while True:
+        try:
+            return lock.acquire(timeout=seconds)
+        except Timeout:
+            say(f"Waiting for another job's {work}.")
+            seconds = LINE_SECONDS
 
 
 def in_time_units(seconds: float) -> str:

@@ -21,7 +21,7 @@ from vqa.features.networks import quiet_transformers
 from vqa.features.pieces import answer_words, piece_owners, tokenizer_input
 from vqa.features.precision import arithmetic
 from vqa.files import replacing
-from vqa.progress import progress
+from vqa.progress import progress, waiting_for
 from vqa.text import READING, tokenize
 
 CHUNK = 256  # texts a forward pass
@@ -205,7 +205,7 @@ def cached_file(key: list[Any], cache_dir: Path, write: Callable[[Path], None]) 
     path = cache_dir / "text" / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.npy"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
+        with waiting_for(FileLock(path.with_suffix(".lock")), f"work on {path}"):
             if not path.exists():
                 with replacing(path) as temporary:
                     write(temporary)

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from vqa import cluster
 from vqa.errors import VQAError
 from vqa.files import EARLIER
+from vqa.progress import waiting_for
 from vqa.runs.code import code_digest
 from vqa.runs.naming import is_same_job
 from vqa.runs.record import FILE_NAME, RunRecord, read_record
@@ -109,17 +110,17 @@ def _claim(name: str) -> bool:
 def locked(folder: Path, wait: bool) -> Iterator[None]:
     """Keeps other runs out of the folder. The lock ends with its process, however that ends."""
     path = folder / ".lock"
-    lock = FileLock(path, timeout=-1 if wait else 0)
+    lock = FileLock(path)
     try:
-        lock.acquire()
+        held = waiting_for(lock, f"run in {folder}") if wait else lock.acquire(blocking=False)
     except Timeout:
         raise VQAError(
             f"Another run is using {folder}. Wait for it to end, or choose another hydra.run.dir."
         ) from None
-    try:
-        yield
-    finally:
-        # Removed while it is held: filelock makes a waiting process open the file anew.
-        with suppress(OSError):
-            path.unlink()
-        lock.release()
+    with held:
+        try:
+            yield
+        finally:
+            # Removed while it is held: filelock makes a waiting process open the file anew.
+            with suppress(OSError):
+                path.unlink()

@@ -3,18 +3,18 @@
 import contextlib
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from vqa.data.download import transfer
 from vqa.data.download.archives import BadArchive, unpack
 from vqa.data.download.source import Source, count_image_files
 from vqa.errors import VQAError
 from vqa.files import in_units
-from vqa.progress import say
+from vqa.progress import say, waiting_for
 
 _TEXT_EXPANSION = 20  # an allowance for zipped JSON; photographs do not compress
 
@@ -47,7 +47,9 @@ def require(title: str, data_dir: Path, missing: Callable[[], Mapping[Path, Sour
             "Add download=true to fetch this, or set data_dir=DIR (or VQA_DATA_DIR) to where it is."
         )
     try:
-        with _alone_in(data_dir):
+        data_dir.mkdir(parents=True, exist_ok=True)
+        # The jobs of a sweep all get here at once.
+        with waiting_for(FileLock(data_dir / ".download.lock"), f"download into {data_dir}"):
             steps = _plan(missing(), data_dir)
             _announce(steps, data_dir)
             check_space([Need("data_dir", data_dir, _peak(steps))])
@@ -97,20 +99,6 @@ def _listing(missing: Mapping[Path, Source]) -> str:
         lines += [f"  {path}" for path in missing if missing[path] == source]
         lines.append(f"    from {source.url}" + f", put or unpacked in {source.folder}" * source.is_archive)
     return "\n".join(lines)
-
-
-@contextlib.contextmanager
-def _alone_in(data_dir: Path) -> Iterator[None]:
-    """The jobs of a sweep all get here at once."""
-    data_dir.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(data_dir / ".download.lock")
-    try:
-        held = lock.acquire(timeout=1)
-    except Timeout:
-        say(f"Waiting for another job's download into {data_dir}.")
-        held = lock.acquire()
-    with held:
-        yield
 
 
 def _plan(missing: Mapping[Path, Source], data_dir: Path) -> list[_Step]:
