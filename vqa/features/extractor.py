@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from vqa.allocator import reuse_freed_memory
 from vqa.cluster import usable_cores
 from vqa.digests import digest_file
 from vqa.errors import VQAError
@@ -117,8 +116,6 @@ class Extractor:
         self.device = device
         self.network = backbone.load(device)
         self.batch_size = batch_size_on(device, self.network.size)  # halved whenever memory runs out
-        if device.type == "cpu":
-            reuse_freed_memory()
 
     def run(self, processes: int = 1, quiet: bool = False) -> None:
         """Returns once every image is stored, by whichever process, or known to be unreadable."""
@@ -162,23 +159,24 @@ class Extractor:
         decoded = self.decoders.map(self._decode, claim.keys)
         step = self.batch_size
         keys: list[str] = []
-        batches: list[torch.Tensor] = []
+        # One block for the shard: a small one for each batch would split the heap that the network reuses.
+        shape = len(claim.keys), math.prod(self.network.shape), self.network.channels
+        grids = torch.empty(shape, dtype=torch.float16, pin_memory=self.device.type == "cuda")
         for start in range(0, len(claim.keys), step):
             wanted = claim.keys[start : start + step]
             good = {key: pixels for key in wanted if (pixels := next(decoded)) is not None}
-            batches += self._forward_what_fits(list(good.values()))
+            self._forward_what_fits(list(good.values()), grids[len(keys) :])
             keys += good
             claim.renew()
             self.bar.update(len(wanted))
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
-        return keys, [grid for batch in batches for grid in batch.numpy()]
+        return keys, list(grids[: len(keys)].numpy())
 
-    def _forward_what_fits(self, images: list[np.ndarray]) -> list[torch.Tensor]:
-        batches = []
+    def _forward_what_fits(self, images: list[np.ndarray], grids: torch.Tensor) -> None:
         while part := images[: self.batch_size]:
             try:
-                batches.append(self._forward(part))
+                self._forward(part, grids[: len(part)])
             except RuntimeError as error:
                 if "out of memory" not in str(error):  # Apple's MPS does not raise torch.OutOfMemoryError
                     raise
@@ -190,17 +188,16 @@ class Extractor:
                 self.batch_size = len(part) // 2
                 say(f"Out of memory: going on with {self.batch_size} images a batch.")
             else:
-                images = images[len(part) :]
-        return batches
+                images, grids = images[len(part) :], grids[len(part) :]
 
-    def _forward(self, images: list[np.ndarray]) -> torch.Tensor:
-        """[images, regions, channels] on the host. From a GPU, it is filled once that has caught up."""
+    def _forward(self, images: list[np.ndarray], grids: torch.Tensor) -> None:
+        """Fills `grids`, [images, regions, channels] on the host: from a GPU, once that has caught up."""
         on_gpu = self.device.type == "cuda"
         batch = torch.empty(len(images), *images[0].shape, dtype=torch.uint8, pin_memory=on_gpu)
         np.stack(images, out=batch.numpy())
         with arithmetic(self.device, self.backbone.precision):
-            grids = self.network(batch.to(self.device, non_blocking=on_gpu))
-        return grids.flatten(1, 2).to("cpu", non_blocking=on_gpu)
+            values = self.network(batch.to(self.device, non_blocking=on_gpu))
+        grids.copy_(values.flatten(1, 2), non_blocking=on_gpu)
 
     def _decode(self, key: str) -> np.ndarray | None:
         image = self.files.open(key)

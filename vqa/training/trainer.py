@@ -12,12 +12,12 @@ from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from vqa import cluster
-from vqa.allocator import reuse_freed_memory
 from vqa.datamodules.base import BaseDataModule
 from vqa.devices import device_kind
 from vqa.errors import VQAError
 from vqa.features.precision import has_native_bf16
 from vqa.recipes import FEWEST_EPOCHS
+from vqa.training.allocator import reuse_freed_memory
 from vqa.training.hardware import check_gpus, check_ranks
 from vqa.training.lightning_fixes import Quiet, SafeCheckpointIO, leave_signals_alone
 from vqa.training.progress import FirstLines, Progress
