@@ -115,7 +115,7 @@ class Extractor:
         self.files = files
         self.device = device
         self.network = backbone.load(device)
-        self.batch_size = batch_size_on(device, self.network.size)  # halved whenever memory runs out
+        self.batch_size = batch_size_on(device, backbone.describe()["size"])  # halved when memory runs out
 
     def run(self, processes: int = 1, quiet: bool = False) -> None:
         """Returns once every image is stored, by whichever process, or known to be unreadable."""
