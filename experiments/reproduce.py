@@ -1,10 +1,11 @@
 """`make reproduce`: the runs behind docs/results/, and the tables there.
 
-It needs DAQUAR, SLAKE, VQA-Med and Visual7W under $VQA_DATA_DIR. Started again, it does only what is
-unfinished. Every setting was chosen on validation; the test split is scored once a table's runs have ended.
+It needs each table's data set under $VQA_DATA_DIR. Started again, it does only what is unfinished.
+Every setting was chosen on validation; the test split is scored once a table's runs have ended.
 """
 
 import argparse
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SWEEPS, TABLES = ROOT / "multirun" / "reproduce", ROOT / "docs" / "results"
+_PART_OF_A_LONG_BREAKDOWN = re.compile(r"### .* \(\d+ to \d+ of \d+\)\n")  # such as VQA's question types
 SEEDS = "seed=0,1,2"
 SIGLIP_ENSEMBLE = "experiment=best fusion_model=null model.members=3 model.word_grounding=true"
 
@@ -20,6 +22,7 @@ SIGLIP_ENSEMBLE = "experiment=best fusion_model=null model.members=3 model.word_
 class Table:
     sweeps: list[str]  # the overrides of each
     baseline: str | None = None
+    split: str = "test"
 
 
 def _defaults(data: str, *more: str) -> Table:
@@ -42,6 +45,17 @@ def _memory_on_and_off(data: str) -> list[str]:
 VISUAL7W = f"data=visual7w backbone=dinov2_small {SEEDS}"
 PLAIN_ADAM = "optim.name=adam optim.weight_decay=0.0 optim.warmup=0.0"
 PLAN = {
+    "cocoqa": Table([f"model=blind,san,memvqa data=cocoqa {SEEDS}"], "model=san"),
+    "cocoqa_san": Table(
+        [f"experiment=san_table3 profile=small_data encoder=cnn,lstm attention.layers=1,2,3 {SEEDS}"],
+        "attention.layers=1",
+    ),
+    "vqa": Table([f"model=blind,memvqa data=vqa answers=3000 {SEEDS}"], "model=blind", "val"),
+    "vqa_memory": Table(
+        [f"experiment=memvqa_table2 backbone=vgg16 answers=100,300,1000 memory=none,lrua {SEEDS}"],
+        "memory=none",
+        "val",
+    ),
     "san_all": Table([f"experiment=san_table1 encoder=cnn,lstm attention.layers=2 {SEEDS}"]),
     "san_reduced": Table([f"experiment=san_table2 encoder=cnn,lstm attention.layers=2 {SEEDS}"]),
     "daquar": _defaults("daquar", *_memory_on_and_off("daquar")),
@@ -61,6 +75,7 @@ PLAN = {
 }
 # Modules of this package. Some of them use the tables' runs.
 STUDIES = (
+    "paper_claims",
     "epoch_on_test",
     "memory_read",
     "rare_answers",
@@ -70,6 +85,7 @@ STUDIES = (
     "new_wordings",
     "rewording",
 )
+ON_COCO = {"cocoqa", "cocoqa_san", "vqa", "vqa_memory", "paper_claims"}  # last, as the whole sets need a GPU
 
 
 def main() -> None:
@@ -79,7 +95,7 @@ def main() -> None:
     )
     parser.add_argument("--no-test", action="store_true", help="train, and leave the test split alone")
     options = parser.parse_args()
-    for name in options.only or [*PLAN, *STUDIES]:
+    for name in options.only or sorted([*PLAN, *STUDIES], key=lambda name: name in ON_COCO):
         if name in STUDIES:
             _python("-m", f"experiments.{name}", "--split", "val" if options.no_test else "test")
             continue
@@ -94,11 +110,14 @@ def train(folder: Path, *overrides: str) -> None:
 
 
 def _report(name: str) -> None:
-    out, baseline = ROOT / "reports" / "reproduce" / name, PLAN[name].baseline
-    options = ["--split", "test", "--out", str(out), *(["--baseline", baseline] if baseline else [])]
+    out, table = ROOT / "reports" / "reproduce" / name, PLAN[name]
+    options = ["--split", table.split, "--out", str(out)]
+    if table.baseline:
+        options += ["--baseline", table.baseline]
     _python("-c", "from vqa.cli.report import main; main()", str(SWEEPS / name), *options)
     TABLES.mkdir(exist_ok=True)
-    tables = (out / "report.md").read_text(encoding="utf-8")
+    sections = re.split(r"(?m)^(?=### )", (out / "report.md").read_text(encoding="utf-8"))
+    tables = "".join(section for section in sections if not _PART_OF_A_LONG_BREAKDOWN.match(section))
     (TABLES / f"{name}.md").write_text(heading(name) + tables, encoding="utf-8")
 
 
