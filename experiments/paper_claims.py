@@ -1,7 +1,6 @@
 """The differences that the two papers claim, each pooled over the runs of its table that bear on it."""
 
 import argparse
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from experiments.reproduce import PLAN, SWEEPS
-from experiments.rescoring import RARE, publish, show
+from experiments.rescoring import RARE, finished_runs, publish, show
 from vqa.evaluation.outputs import read_rows
 from vqa.reporting.sweep.intervals import difference_interval
 
@@ -62,13 +61,11 @@ A seed's score is its mean over the settings that a row does not name."""
 
 def predictions(table: str, split: str, entries: Sequence[str]) -> list[list[list[dict[str, Any]]]]:
     """[seeds, runs, questions]"""
+    is_test = split == PLAN[table].split == "test"
     by_seed = defaultdict(list)
-    for path in sorted((SWEEPS / table).glob("*/run.json")):
-        record = json.loads(path.read_bytes())
-        fits = any(set(entry.split()) <= set(record["overrides"]) for entry in entries)
-        if fits and record["status"] == "finished":
-            is_test = split == PLAN[table].split == "test"
-            by_seed[record["config"]["seed"]].append(read_rows(path.parent / ("test" if is_test else "")))
+    for folder, record in finished_runs(SWEEPS / table):
+        if any(set(entry.split()) <= set(record["overrides"]) for entry in entries):
+            by_seed[record["config"]["seed"]].append(read_rows(folder / "test" if is_test else folder))
     return list(by_seed.values())
 
 

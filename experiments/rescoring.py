@@ -46,12 +46,19 @@ def write_table(path: Path, dataset: Dataset, splits: Mapping[str, Iterable[Exam
     return ["data=custom", f"data.questions={path}", "data.answer_kind=text"]
 
 
-def checkpoints(sweep: Path, **choices: str) -> Iterator[Path]:
-    """The best checkpoints of a sweep's finished runs with these group choices."""
+def finished_runs(sweep: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each one's folder and record."""
     for path in sorted(sweep.glob("*/run.json")):
         record = json.loads(path.read_bytes())
-        if record["status"] == "finished" and choices.items() <= record["choices"].items():
-            yield path.parent / "checkpoints" / "best.ckpt"
+        if record["status"] == "finished":
+            yield path.parent, record
+
+
+def checkpoints(sweep: Path, **choices: str) -> Iterator[Path]:
+    """The best checkpoints of a sweep's finished runs with these group choices."""
+    for folder, record in finished_runs(sweep):
+        if choices.items() <= record["choices"].items():
+            yield folder / "checkpoints" / "best.ckpt"
 
 
 def data_for(model: Model, *splits: str, data: BaseDataModule | None = None) -> BaseDataModule:

@@ -25,7 +25,7 @@ _PRODUCTS = {
 }
 _FIRST_CUDA_WITH_BF16 = 8  # Ampere's compute capability
 _PLAIN_CONVOLUTION = ((1, 1), (1, 1), (1, 1), 1)  # its stride, padding, dilation and groups
-_FEWEST_WINOGRAD_CHANNELS = 64  # with fewer, the transforms cost more than they save
+_FEWEST_WINOGRAD_CHANNELS = 64  # the gain shrinks with the channels, and is small at this many
 
 
 def has_native_bf16(device: torch.device) -> bool:
