@@ -1,6 +1,8 @@
 """`experiment=best` on a tiny BLIP with random weights."""
 
+import random
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,19 @@ def train(shapes, text_model, fusion_model, tmp_path):
         return support.train(tmp_path / name, *settings, "experiment=best", *overrides)
 
     return train
+
+
+@pytest.fixture
+def data_module(shapes, text_model, fusion_model, tmp_path):
+    return partial(
+        CustomDataModule,
+        questions=path_in(shapes[1]),
+        images=path_in(shapes[2]),
+        backbone={"name": "resnet18", "weights": "random", "size": 32},
+        text_model=path_in(text_model[0]),
+        fusion_model=path_in(fusion_model[0]),
+        cache_dir=tmp_path / "cache",
+    )
 
 
 @pytest.fixture
@@ -106,6 +121,38 @@ def test_a_pair_is_computed_once_and_an_image_once_for_all_its_questions(train, 
         file.write_bytes(file.read_bytes()[:200])
     assert support.predictions(train("again")) == support.predictions(first)
     assert passes == {"images": 34, "questions": 100}
+
+
+def test_a_second_job_takes_the_images_that_the_first_has_not_reached(data_module, passes, monkeypatch):
+    second = data_module()
+
+    def patches(self, pixels, precision, original=FusionModel.patches):
+        if passes["images"] == 10:
+            monkeypatch.setattr(FusionModel, "patches", original)
+            Recall.from_datamodule(second)
+        return original(self, pixels, precision)
+
+    monkeypatch.setattr(FusionModel, "patches", patches)
+    first = data_module()
+    Recall.from_datamodule(first)
+    assert passes["images"] == 31 + 1  # both ran the image that the first had in hand
+    states = [data.inputs["fusion_states"].collate("train", np.arange(72)) for data in (first, second)]
+    assert torch.equal(*states) and states[0].flatten(1).any(1).all()
+
+
+def test_jobs_with_one_seed_take_the_images_in_different_orders(data_module, monkeypatch, tmp_path):
+    taken = []
+
+    def patches(self, pixels, precision, original=FusionModel.patches):
+        taken.append(pixels.tobytes())
+        return original(self, pixels, precision)
+
+    monkeypatch.setattr(FusionModel, "patches", patches)
+    for _ in range(2):
+        random.seed(0)
+        Recall.from_datamodule(data_module())
+        shutil.rmtree(tmp_path / "cache")
+    assert sorted(taken[:31]) == sorted(taken[31:]) and taken[:31] != taken[31:]
 
 
 def test_it_is_asked_as_it_was_scored(run, shapes, passes):
@@ -223,15 +270,8 @@ def test_another_kind_of_network_is_refused_before_extraction(train, text_model,
     assert not list(tmp_path.rglob("*.h5"))
 
 
-def test_a_data_module_names_it_for_recall(shapes, text_model, fusion_model):
-    backbone = {"name": "resnet18", "weights": "random", "size": 32}
-    data = CustomDataModule(
-        questions=path_in(shapes[1]),
-        images=path_in(shapes[2]),
-        backbone=backbone,
-        text_model=path_in(text_model[0]),
-        fusion_model=path_in(fusion_model[0]),
-    )
+def test_a_data_module_names_it_for_recall(data_module):
+    data = data_module()
     model = Recall.from_datamodule(data)
     batch = data.batch("train", np.arange(72), torch.device("cpu"))
     assert model(batch).member_logits.shape[1] == 2

@@ -1,8 +1,9 @@
 """The fusion network's states as an input, cached for each pair of image and question."""
 
 import contextlib
-from collections import defaultdict
+import random
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,21 @@ from vqa.features.frozen import FrozenNetworks
 from vqa.features.fusion import STATES
 from vqa.features.pieces import fusion_prompt
 from vqa.features.survey import image_keys
-from vqa.features.text_model import cached_file
+from vqa.features.text_model import cache_path, cached_file
 from vqa.files import in_units, replacing
 from vqa.progress import progress, say
 from vqa.text import tokenize
 
 CACHE_VERSION = 1  # raise it when `Blip.forward` gives other values
+
+
+@dataclass
+class _Asked:
+    """An image, and what the prepared splits ask about it."""
+
+    path: Path
+    file: Path  # of its states
+    rows: dict[str, int] = field(default_factory=dict)  # of the table, by prompt
 
 
 class FusionInput(Input):
@@ -54,8 +64,16 @@ class FusionInput(Input):
             self._rows[name] = np.array(places)
         # The grids are prepared first, and have found the files that cannot be read.
         paths = {key: data.pictures[image] for image, key in keys.items() if image not in data.skipped}
-        key = [self._identity, list(rows), sorted(paths)]
-        self._file = cached_file(key, data.cache_dir, partial(self._write_table, data, rows, paths))
+        folder = data.cache_dir / "features" / "fusion" / digest_value(self._identity)
+        asked = {key: _Asked(path, folder / f"{key}.npy") for key, path in paths.items()}
+        for (key, prompt), row in rows.items():
+            if key in asked:
+                asked[key].rows[prompt] = row
+        images, table_key = list(asked.values()), [self._identity, list(rows), sorted(paths)]
+        if not cache_path(table_key, data.cache_dir).exists():
+            self._fuse(images, data)  # outside the table's lock, so that jobs share the work
+        write = partial(self._write_table, images, len(rows), data)
+        self._file = cached_file(table_key, data.cache_dir, write)
 
     def collate(self, split: str, rows: np.ndarray) -> Tensor | None:
         if not self.is_used:
@@ -95,45 +113,35 @@ class FusionInput(Input):
     def _shape(self) -> tuple[int, int]:
         return STATES, self.networks.fusion_model.description["width"]
 
-    def _write_table(
-        self, data: InputData, rows: Mapping[tuple[str, str], int], paths: Mapping[str, Path], path: Path
-    ) -> None:
-        asked: dict[str, dict[str, int]] = defaultdict(dict)
-        for (key, prompt), row in rows.items():
-            if key in paths:
-                asked[key][prompt] = row
-        folder = data.cache_dir / "features" / "fusion" / digest_value(self._identity)
-        table = np.lib.format.open_memmap(path, "w+", np.float16, (len(rows), *self._shape))
-
-        def fill(key: str, states: Mapping[str, np.ndarray]) -> None:
-            table[list(asked[key].values())] = [states[prompt] for prompt in asked[key]]
-
-        lacking = []
-        for key in progress(asked, "Reading the fusion network's states", "images"):
-            states = _read(folder / f"{key}.npy")
-            if asked[key].keys() <= states.keys():
-                fill(key, states)
-            else:
-                lacking.append(key)
+    def _fuse(self, images: list[_Asked], data: InputData) -> None:
+        looked_up = progress(images, "Looking for the fusion network's states", "images")
+        lacking = [image for image in looked_up if image.rows.keys() - _read(image.file).keys()]
         if lacking:
             name, precision = self.networks.fusion_model.description["name"], self.networks.precision
-            size = in_units(2 * table.nbytes)
+            pair_bytes = 2 * np.empty(self._shape, np.float16).nbytes  # in its image's file, and in the table
+            size = in_units(pair_bytes * sum(len(image.rows) for image in lacking))
             say(f"Running {name} ({precision}) on {len(lacking):,} images and their questions, for {size}.")
-        for key in progress(lacking, "Fusing images and questions", "images"):
-            fill(key, self._completed(folder / f"{key}.npy", list(asked[key]), data, paths[key]))
+        # Each job takes an order of its own, whatever its seed, so two seldom run the same image at once.
+        random.SystemRandom().shuffle(lacking)
+        for image in progress(lacking, "Fusing images and questions", "images"):
+            self._completed(image, data)
+
+    def _write_table(self, images: list[_Asked], pairs: int, data: InputData, path: Path) -> None:
+        table = np.lib.format.open_memmap(path, "w+", np.float16, (pairs, *self._shape))
+        for image in progress(images, "Reading the fusion network's states", "images"):
+            states = self._completed(image, data)
+            table[list(image.rows.values())] = [states[prompt] for prompt in image.rows]
         table.flush()
 
-    def _completed(
-        self, file: Path, prompts: list[str], data: InputData, image: Path
-    ) -> dict[str, np.ndarray]:
-        """An image's states, with those of these prompts among them. Another job may have added some."""
-        states = _read(file)
-        if new := sorted((prompt for prompt in prompts if prompt not in states), key=len):
+    def _completed(self, image: _Asked, data: InputData) -> dict[str, np.ndarray]:
+        """An image's states, with those of its prompts among them. Another job may have added some."""
+        states = _read(image.file)
+        if new := sorted((prompt for prompt in image.rows if prompt not in states), key=len):
             model, precision = self.networks.fusion_model, self.networks.precision
-            patches = model.patches(model.pixels(data.open_image(image)), precision)
+            patches = model.patches(model.pixels(data.open_image(image.path)), precision)
             states.update(zip(new, model.states(patches, new, precision), strict=True))
             record = [("prompt", f"U{max(map(len, states))}"), ("states", np.float16, self._shape)]
-            with replacing(file) as temporary, temporary.open("wb") as stream:
+            with replacing(image.file) as temporary, temporary.open("wb") as stream:
                 np.save(stream, np.array(list(states.items()), record))
         return states
 

@@ -200,9 +200,13 @@ def cached_array(key: list[Any], cache_dir: Path, compute: Callable[[], np.ndarr
     return np.load(cached_file(key, cache_dir, write))
 
 
+def cache_path(key: list[Any], cache_dir: Path) -> Path:
+    return cache_dir / "text" / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.npy"
+
+
 def cached_file(key: list[Any], cache_dir: Path, write: Callable[[Path], None]) -> Path:
     """Of several jobs that want the same file, one writes it and the others wait."""
-    path = cache_dir / "text" / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.npy"
+    path = cache_path(key, cache_dir)
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with waiting_for(FileLock(path.with_suffix(".lock")), f"work on {path}"):
