@@ -64,6 +64,7 @@ PLAN = {
     "best_daquar": _best("daquar"),
     "best_slake": _best("slake"),
     "best_vqa_med": _best("vqa_med"),
+    "best_cocoqa": _best("cocoqa"),
     "ungrouped": Table([f"experiment=daquar_san questions_per_image=1 {SEEDS}"]),
     "visual7w": Table(
         [
@@ -85,7 +86,8 @@ STUDIES = (
     "new_wordings",
     "rewording",
 )
-ON_COCO = {"cocoqa", "cocoqa_san", "vqa", "vqa_memory", "paper_claims"}  # last, as the whole sets need a GPU
+# These come last, as the whole sets need a GPU.
+ON_COCO = {"cocoqa", "cocoqa_san", "best_cocoqa", "vqa", "vqa_memory", "paper_claims"}
 
 
 def main() -> None:
