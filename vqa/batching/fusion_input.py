@@ -64,16 +64,18 @@ class FusionInput(Input):
             self._rows[name] = np.array(places)
         # The grids are prepared first, and have found the files that cannot be read.
         paths = {key: data.pictures[image] for image, key in keys.items() if image not in data.skipped}
+        table_key = [self._identity, list(rows), sorted(paths)]
+        self._file = cache_path(table_key, data.cache_dir)
+        if self._file.exists():
+            return
         folder = data.cache_dir / "features" / "fusion" / digest_value(self._identity)
         asked = {key: _Asked(path, folder / f"{key}.npy") for key, path in paths.items()}
         for (key, prompt), row in rows.items():
             if key in asked:
                 asked[key].rows[prompt] = row
-        images, table_key = list(asked.values()), [self._identity, list(rows), sorted(paths)]
-        if not cache_path(table_key, data.cache_dir).exists():
-            self._fuse(images, data)  # outside the table's lock, so that jobs share the work
-        write = partial(self._write_table, images, len(rows), data)
-        self._file = cached_file(table_key, data.cache_dir, write)
+        images = list(asked.values())
+        self._fuse(images, data)  # outside the table's lock, so that jobs share the work
+        cached_file(table_key, data.cache_dir, partial(self._write_table, images, len(rows), data))
 
     def collate(self, split: str, rows: np.ndarray) -> Tensor | None:
         if not self.is_used:
