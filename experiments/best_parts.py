@@ -4,6 +4,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from torch import Tensor
 
@@ -24,8 +25,8 @@ from vqa.reporting.sweep.intervals import difference_interval, mean_interval
 
 # Changes that need training again, by the data set that they are tried on.
 RETRAINED = {
-    "daquar": ["fusion_model=null", "model.grounding=false"],
-    "slake": ["fusion_model=null", "model.word_grounding=true"],
+    "daquar": ["fusion_model=null", "regularization.region_dropout=0", "model.grounding=false"],
+    "slake": ["fusion_model=null", "regularization.region_dropout=0", "model.word_grounding=true"],
 }
 HEADERS = ["Data", "Change", "Accuracy", "Less the recipe's", "On rare answers"]
 INTRO = """On the test splits, over seeds 0 to 2. A change that names a key is trained again. The others leave
@@ -49,7 +50,8 @@ def with_and_without(checkpoint: Path, split: str) -> Rescored:
             found[way] = model.predict(
                 batch, replace(output, logits=output.member_logits[:, kept].mean(1))
             ).answers
-        return found
+        with patch.object(model.network.fusion, "boost", 0.0):
+            return found | {"No boost of the prior": model.predict(batch).answers}
 
     return rescore(model, data_for(model, split), split, ways)
 

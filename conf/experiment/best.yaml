@@ -9,6 +9,7 @@ answers: 5000
 model:
   members: 2 # each has a second head, on the fusion network's states
   word_grounding: false # the fusion network compares the words with the picture
+  fusion_boost: 0.3
 
 regularization:
   region_dropout: 0.6

@@ -278,18 +278,22 @@ def test_a_data_module_names_it_for_recall(data_module):
     torch.testing.assert_close(model.network.fusion.centre, batch.inputs["fusion_states"].float().mean(0))
 
 
-def test_every_head_adds_the_prior_and_only_its_own_read_the_other_states():
-    model, batches = make("ensemble", "pretrained", "dot", "none", fusion_width=3)
+@pytest.mark.parametrize(
+    ("boost", "is_training", "weight"), [(0, False, 0.8), (0.3, False, 1.1), (0.3, True, 0.8)]
+)
+def test_every_head_adds_the_prior_and_only_its_own_read_the_other_states(boost, is_training, weight):
+    keys = {"fusion_boost": boost}
+    model, batches = make("ensemble", "pretrained", "dot", "none", fusion_width=3, model_keys=keys)
     batch, pieces = batches(), model.network.fusion.first_pieces
     states = batch.inputs["fusion_states"].double()
-    logits = model.eval()(batch).member_logits
+    logits = model.train(is_training)(batch).member_logits
 
     batch.inputs["fusion_states"] = torch.cat([states[:, :1], states[:, 1:].flip(0)], 1)
     changed = (model(batch).member_logits - logits).abs().amax((0, 2)) > 1e-9
     assert changed.tolist() == [False] * 3 + [True] * 3
 
     batch.inputs["fusion_states"] = states
-    prior = 0.8 * (states[:, 0] @ pieces[:, :3].T + pieces[:, 3]).log_softmax(1)
+    prior = weight * (states[:, 0] @ pieces[:, :3].T + pieces[:, 3]).log_softmax(1)
     pieces.zero_()
     expected = (model(batch).member_logits + prior[:, None]).softmax(2)
     torch.testing.assert_close(logits.softmax(2), expected)

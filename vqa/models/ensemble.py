@@ -74,8 +74,11 @@ class Ensemble(Recall):
         taught_bonus: float = 1.0,
         normalize: bool = True,
         prior_penalty: float = 0.0,
+        fusion_boost: float = 0.0,
     ) -> None:
-        super().__init__(config, hidden, dropout, grounding, taught_bonus, normalize, prior_penalty)
+        super().__init__(
+            config, hidden, dropout, grounding, taught_bonus, normalize, prior_penalty, fusion_boost
+        )
         network = self.network
         if network.memory.width:
             raise VQAError("model=ensemble takes memory=balanced, exemplar or none, and no slots.")

@@ -180,7 +180,7 @@ class RecallNetwork(Network):
         classes: int,
         channels: int,
         text_width: int,
-        fusion_width: int,
+        fusion: FusionHeads | None,
         hidden: int,
         dropout: float,
         is_grounded: bool,
@@ -201,7 +201,7 @@ class RecallNetwork(Network):
         self.bias = nn.Parameter(torch.zeros(classes))
         self.others = nn.ModuleList()  # ensemble.py fills these two
         self.word_groundings = nn.ModuleList()
-        self.fusion = FusionHeads(fusion_width) if fusion_width else None
+        self.fusion = fusion
         self.add_fusion_head()
 
         self.register_buffer("answer_ids", torch.zeros(0, dtype=torch.long))
@@ -374,6 +374,7 @@ class Recall(Classifier):
         taught_bonus: The bias of an answer that was taught and never trained on.
         normalize: Scales each region's features to a mean square of 1.
         prior_penalty: Lowers an answer's logit by this times its log frequency, when answering.
+        fusion_boost: Added to the weight of a fusion network's prior, when answering.
     """
 
     recipe = "recall"
@@ -390,6 +391,7 @@ class Recall(Classifier):
         taught_bonus: float = 1.0,
         normalize: bool = True,
         prior_penalty: float = 0.1,
+        fusion_boost: float = 0.0,
     ) -> None:
         super().__init__(config, prior_penalty)
         config = self.config
@@ -400,7 +402,7 @@ class Recall(Classifier):
             classes=self.vocabulary.classes,
             channels=config.channels,
             text_width=config.text_width,
-            fusion_width=config.fusion_width,
+            fusion=FusionHeads(config.fusion_width, fusion_boost) if config.fusion_width else None,
             hidden=hidden,
             dropout=dropout,
             is_grounded=config.inputs.get("answer_embeddings", {}).get("captions", grounding),
