@@ -16,6 +16,7 @@ SWEEPS, TABLES = ROOT / "multirun" / "reproduce", ROOT / "docs" / "results"
 _PART_OF_A_LONG_BREAKDOWN = re.compile(r"### .* \(\d+ to \d+ of \d+\)\n")  # such as VQA's question types
 SEEDS = "seed=0,1,2"
 SIGLIP_ENSEMBLE = "experiment=best fusion_model=null model.members=3 model.word_grounding=true"
+UNBOOSTED = "experiment=best model.fusion_boost=0"
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,8 @@ def _defaults(data: str, *more: str) -> Table:
     return Table([*sweeps, *more], "model=blind")
 
 
-def _best(data: str) -> Table:
-    return Table(
-        [f"{choice} data={data} {SEEDS}" for choice in ("experiment=best", "model=recall")], "model=recall"
-    )
+def _best(data: str, recipe: str = "experiment=best") -> Table:
+    return Table([f"{choice} data={data} {SEEDS}" for choice in (recipe, "model=recall")], "model=recall")
 
 
 def _memory_on_and_off(data: str) -> list[str]:
@@ -63,8 +62,8 @@ PLAN = {
     "vqa_med": _defaults("vqa_med", *_memory_on_and_off("vqa_med")),
     "best_daquar": _best("daquar"),
     "best_slake": _best("slake"),
-    "best_vqa_med": _best("vqa_med"),
-    "best_cocoqa": _best("cocoqa"),
+    "best_vqa_med": _best("vqa_med", UNBOOSTED),
+    "best_cocoqa": _best("cocoqa", UNBOOSTED),
     "ungrouped": Table([f"experiment=daquar_san questions_per_image=1 {SEEDS}"]),
     "visual7w": Table(
         [
