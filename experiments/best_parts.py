@@ -50,8 +50,10 @@ def with_and_without(checkpoint: Path, split: str) -> Rescored:
             found[way] = model.predict(
                 batch, replace(output, logits=output.member_logits[:, kept].mean(1))
             ).answers
-        with patch.object(model.network.fusion, "boost", 0.0):
-            return found | {"No boost of the prior": model.predict(batch).answers}
+        fusion = model.network.fusion
+        way = "No boost of the prior" if fusion.is_boosted else "The boost, though the prior does not suit"
+        with patch.object(fusion, "is_boosted", ~fusion.is_boosted):
+            return found | {way: model.predict(batch).answers}
 
     return rescore(model, data_for(model, split), split, ways)
 

@@ -15,4 +15,4 @@ model:
   taught_bonus: 1.0 # added to the score of an answer that was taught and never trained on
   normalize: true # scale each region's features to a mean square of 1
   prior_penalty: 0.1 # lowers an answer's score by this times its log frequency, when answering
-  fusion_boost: 0.0 # added to the weight of `fusion_model`'s prior, when answering
+  fusion_boost: 0.0 # added to the weight of `fusion_model`'s prior when answering, if it suits the data

@@ -18,8 +18,9 @@ from tests.trust.test_privacy import marked_table, markers_in
 from vqa import Answerer, VQAError
 from vqa.cli import train as train_command
 from vqa.datamodules import CustomDataModule
-from vqa.features.fusion import Blip, FusionFiles, FusionModel
+from vqa.features.fusion import STATES, Blip, FusionFiles, FusionModel
 from vqa.models import Recall
+from vqa.models.fusion import FusionHeads
 
 COLOUR = "What colour is the box?"
 
@@ -279,11 +280,46 @@ def test_a_data_module_names_it_for_recall(data_module):
 
 
 @pytest.mark.parametrize(
-    ("boost", "is_training", "weight"), [(0, False, 0.8), (0.3, False, 1.1), (0.3, True, 0.8)]
+    ("sureness", "labels", "is_boosted"),
+    [
+        (5, [0, 1, 0, 1], True),
+        (5, [0, 1, 0, 0], False),  # one confident mistake outweighs three right answers
+        (0.1, [0, 1, 0, 1], True),
+        (0.1, [0, 0, 0, 0], False),  # the frequencies say more
+        (5, [0, 1, -1, 2], True),  # no answer, and one that is no class
+        (5, [-1, -1, 2, 2], False),
+    ],
 )
-def test_every_head_adds_the_prior_and_only_its_own_read_the_other_states(boost, is_training, weight):
+def test_the_prior_is_boosted_if_it_beats_the_answers_frequencies(sureness, labels, is_boosted):
+    heads = FusionHeads(2, 0.3)
+    heads.first_pieces = sureness * torch.eye(2, 3)
+    states = torch.eye(2).repeat(2, 1)[:, None].expand(4, STATES, 2)  # they answer 0, 1, 0, 1
+    counts = torch.tensor([labels.count(answer) + 1.0 for answer in (0, 1)])
+    heads.fit(states, torch.tensor(labels), counts.log())
+    assert heads.is_boosted == is_boosted
+
+
+@pytest.mark.parametrize("knows_the_answers", [True, False])
+def test_the_training_questions_decide_the_boost(data_module, monkeypatch, knows_the_answers):
+    data = data_module()
+    model = Recall.from_datamodule(data)
+    batch = data.batch("train", np.arange(72), torch.device("cpu"))
+    guesses = batch.labels if knows_the_answers else batch.labels.roll(1)
+    logits = 10.0 * torch.eye(model.vocabulary.classes)[guesses]
+    monkeypatch.setattr(FusionHeads, "_first_piece_logits", lambda self, states: logits)
+    assert Recall.from_datamodule(data).state_dict()["network.fusion.is_boosted"] == knows_the_answers
+
+
+@pytest.mark.parametrize(
+    ("boost", "is_boosted", "is_training", "weight"),
+    [(0, True, False, 0.8), (0.3, True, False, 1.1), (0.3, False, False, 0.8), (0.3, True, True, 0.8)],
+)
+def test_every_head_adds_the_prior_and_only_its_own_read_the_other_states(
+    boost, is_boosted, is_training, weight
+):
     keys = {"fusion_boost": boost}
     model, batches = make("ensemble", "pretrained", "dot", "none", fusion_width=3, model_keys=keys)
+    model.network.fusion.is_boosted.fill_(is_boosted)
     batch, pieces = batches(), model.network.fusion.first_pieces
     states = batch.inputs["fusion_states"].double()
     logits = model.train(is_training)(batch).member_logits

@@ -374,7 +374,7 @@ class Recall(Classifier):
         taught_bonus: The bias of an answer that was taught and never trained on.
         normalize: Scales each region's features to a mean square of 1.
         prior_penalty: Lowers an answer's logit by this times its log frequency, when answering.
-        fusion_boost: Added to the weight of a fusion network's prior, when answering.
+        fusion_boost: Added to the weight of a fusion network's prior when answering, if it suits the data.
     """
 
     recipe = "recall"
@@ -427,8 +427,9 @@ class Recall(Classifier):
             self.network.fit_regions(inputs["grids"].sample(train.name, SAMPLED_IMAGES))
         if fusion := self.network.fusion:
             rows = np.flatnonzero(train.is_answerable)
-            states = inputs["fusion_states"].collate(train.name, rows[:: len(rows) // SAMPLED_QUESTIONS + 1])
-            fusion.centre = states.to(fusion.centre).mean(0)
+            rows = rows[:: len(rows) // SAMPLED_QUESTIONS + 1]
+            labels = torch.as_tensor(train.answer_ids[train.split.label[rows]], device=self.device)
+            fusion.fit(inputs["fusion_states"].collate(train.name, rows), labels.long(), self.log_counts)
 
     def append_answers(self, ids: list[int], inputs: Mapping[str, Any]) -> None:
         """Gives the network a row for each of these entries of the answer table."""
