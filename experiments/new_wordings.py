@@ -1,4 +1,4 @@
-"""SLAKE with a fifth of its training wordings held out, as its own test split has only 64 new questions."""
+"""SLAKE with a fifth of its training wordings held out, as its own test split has only 62 new questions."""
 
 import argparse
 import random

@@ -63,7 +63,7 @@ PLAN = {
     "best_daquar": _best("daquar"),
     "best_slake": _best("slake"),
     "best_vqa_med": _best("vqa_med", UNBOOSTED),
-    "best_cocoqa": _best("cocoqa", UNBOOSTED),
+    "best_cocoqa": _best("cocoqa"),
     "ungrouped": Table([f"experiment=daquar_san questions_per_image=1 {SEEDS}"]),
     "visual7w": Table(
         [

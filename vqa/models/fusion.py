@@ -6,7 +6,7 @@
 
 So the prior is the fusion network's own log probability of an answer's first piece, up to a constant.
 Its weight is PRIOR_WEIGHT in training. When answering it is `boost` more, if the prior alone has a lower
-cross-entropy on the training questions than the answers' frequencies: true of photographs, and not of scans.
+cross-entropy on the training questions than the answers' frequencies.
 
 Shapes: Q questions, S states, F their width, A scored answers.
 """
