@@ -37,6 +37,11 @@ def shards():
     return set(Path("cache/features").rglob("*.h5"))
 
 
+def up_to_a_rotation(projection, widths):
+    """P P^T of each part of the balanced memory. CPUs pick different bases for axes of equal variance."""
+    return torch.block_diag(*(axes @ axes.T for axes in projection.split(widths)))
+
+
 def assert_same_answers(folder, expected):
     assert record.answers(folder) == [pytest.approx(row, abs=HALF_ROUNDING) for row in expected]
 
@@ -104,9 +109,9 @@ def test_a_stopped_run_continues_to_the_same_weights(name, stored):
     assert ours["state_dict"].keys() == theirs["state_dict"].keys()
     for key, value in theirs["state_dict"].items():
         found = ours["state_dict"][key]
-        # Axes of equal variance have no one basis, and CPUs differ in it. A rotation keeps the rows' lengths.
-        if key.endswith("memory.projection"):
-            found, value = found.norm(dim=1), value.norm(dim=1)
+        if (name, key) == ("best", "network.memory.projection"):
+            widths = theirs["state_dict"]["network.memory._extra_state"]["cue_widths"]
+            found, value = up_to_a_rotation(found, widths), up_to_a_rotation(value, widths)
         if torch.is_tensor(value):
             torch.testing.assert_close(found, value, rtol=0, atol=HALF_ROUNDING, msg=key)
 
